@@ -1,0 +1,6 @@
+recount_layer(base
+  alloc.c
+  buffer.c
+  cursor.c
+  error.c
+)

@@ -1,0 +1,18 @@
+/*
+ * Allocation that cannot fail: running out of memory aborts with a message. Sizes that come from
+ * a guest, a recording or a user are bounded by the caller first. Release with free().
+ */
+#pragma once
+
+#include "base/util.h"
+
+void *alloc_zeroed(size_t size);
+void *alloc_copy(const void *data, size_t size);
+char *alloc_string(const char *text);
+char *alloc_format(const char *format, ...) PRINTF_LIKE(1, 2);
+
+/* Resizes `array` to `count` elements. New elements are not initialised. */
+void *alloc_resize(void *array, size_t count, size_t element_size);
+
+/* Returns `array` with room for `needed` elements, doubling `*capacity` as required. */
+void *alloc_grow(void *array, size_t *capacity, size_t needed, size_t element_size);

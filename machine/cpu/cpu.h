@@ -1,0 +1,113 @@
+/*
+ * One virtual CPU, as the board sees it. Everything here runs on one thread, and every callback
+ * comes from inside cpu_run().
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/guest.h"
+#include "machine/cpu/model.h"
+#include "machine/ram.h"
+
+struct cpu;
+
+/* What lies outside the CPU. */
+struct cpu_board {
+    void *context;
+    /* Ports take sizes 1, 2 and 4. Physical addresses that are not RAM take 1 to 8. */
+    uint32_t (*read_port)(void *context, uint16_t port, unsigned size);
+    void (*write_port)(void *context, uint16_t port, unsigned size, uint32_t value);
+    uint64_t (*read_mmio)(void *context, gpa_t address, unsigned size);
+    void (*write_mmio)(void *context, gpa_t address, unsigned size, uint64_t value);
+    /* APIC_BASE, TSC_DEADLINE and the x2APIC range. False raises #GP. */
+    bool (*read_apic_msr)(void *context, uint32_t index, uint64_t *value);
+    bool (*write_apic_msr)(void *context, uint32_t index, uint64_t value);
+    /* CR8, from 0 to 15. */
+    uint8_t (*read_task_priority)(void *context);
+    void (*write_task_priority)(void *context, uint8_t priority);
+    /* Called only while the interrupt line is raised. Returns the vector. */
+    uint8_t (*acknowledge_interrupt)(void *context);
+    /* Guest time in nanoseconds, strictly increasing. */
+    uint64_t (*read_clock)(void *context);
+    uint64_t (*read_random)(void *context);
+};
+
+/* Sizes of the CPU's caches. The guest cannot tell them apart. Zero selects the default. */
+struct cpu_tuning {
+    uint64_t code_cache_bytes;   /* raised to the least that works */
+    uint32_t tlb_entries;        /* likewise */
+    uint32_t block_instructions; /* at most this many in one translated block */
+};
+
+/* How a boot loader hands over: ring 0 in long mode, flat segments, interrupts off. */
+struct cpu_entry {
+    gva_t rip;
+    gva_t rsp;
+    uint64_t rsi;
+    gpa_t page_table;
+    gva_t gdt_base;
+    uint16_t gdt_limit;
+    uint16_t code_selector;
+    uint16_t data_selector;
+};
+
+enum cpu_exit {
+    CPU_EXIT_LIMIT,      /* reached the position that was asked for */
+    CPU_EXIT_HALTED,     /* waits in hlt for an interrupt; STEPS is 0 */
+    CPU_EXIT_REQUESTED,  /* a callback called cpu_request_exit() */
+    CPU_EXIT_SHUTDOWN,   /* triple fault; only cpu_reset() helps */
+    CPU_EXIT_BREAKPOINT, /* about to run a marked instruction; running on executes it */
+    CPU_EXIT_WATCHPOINT, /* the last instruction touched a watched range */
+};
+
+struct watch_hit {
+    gva_t address;
+    uint64_t size;
+    enum access access;
+};
+
+/* The CPU borrows `ram`, and copies the rest. Call cpu_reset() before running it. */
+struct error *cpu_create(struct ram *ram, const struct cpu_board *board, struct cpu_model model,
+                         struct cpu_tuning tuning, struct cpu **cpu) MUST_CHECK;
+void cpu_destroy(struct cpu *cpu);
+
+/* Resets the registers and drops every cache. The position and observers' marks carry on. */
+void cpu_reset(struct cpu *cpu, const struct cpu_entry *entry);
+
+/*
+ * Runs until the position is `limit` or later, or another exit comes first. The limit is checked
+ * before a pending interrupt is delivered, so an input made at the limit takes effect there.
+ */
+enum cpu_exit cpu_run(struct cpu *cpu, struct position limit);
+
+/* For callbacks: leave cpu_run() when the current instruction completes. */
+void cpu_request_exit(struct cpu *cpu);
+
+/* Exact in callbacks too, where it is the position before the current instruction. */
+struct position cpu_position(const struct cpu *cpu);
+
+/* The level of the local APIC's request: raised while it has a vector that may be delivered. */
+void cpu_set_interrupt_line(struct cpu *cpu, bool raised);
+void cpu_raise_nmi(struct cpu *cpu);
+
+/* The time-stamp counter is guest time plus this, modulo 2^64. */
+uint64_t cpu_tsc_offset(const struct cpu *cpu);
+
+/* DMA. False, with nothing written, unless the whole range is RAM. */
+bool cpu_write_physical(struct cpu *cpu, gpa_t address, const void *data, size_t size);
+
+/* Observation, between runs. None of it is visible to the guest. */
+void cpu_get_registers(const struct cpu *cpu, struct guest_registers *registers);
+uint64_t cpu_digest(const struct cpu *cpu);
+
+/* Translates through the page tables at `cr3`. Checks no permission and sets no bit. */
+bool cpu_peek_translate(const struct cpu *cpu, uint64_t cr3, gva_t address, gpa_t *physical);
+
+/* Marks apply in every address space, and nest: each add needs its own remove. */
+void cpu_add_breakpoint(struct cpu *cpu, gva_t address);
+void cpu_remove_breakpoint(struct cpu *cpu, gva_t address);
+void cpu_add_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum access access);
+void cpu_remove_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum access access);
+
+/* After CPU_EXIT_WATCHPOINT: the accesses that touched a watched range, and how many. */
+size_t cpu_watch_hits(const struct cpu *cpu, const struct watch_hit **hits);

@@ -1,0 +1,32 @@
+/*
+ * The x87, MMX, SSE and AVX instructions that cannot be left to the host, because hosts differ in
+ * their results or because they touch memory in ways that one operand does not describe.
+ *
+ * Handlers follow the contract of emulate/emulate.h, work on `cpu->fpu`, and leave the host's own
+ * floating-point state as they found it.
+ */
+#pragma once
+
+#include "machine/cpu/emulate/emulate.h"
+
+void fpu_reset(struct fpu *fpu);
+
+/* A digest of what the guest can observe of `fpu`. */
+uint64_t fpu_digest(const struct fpu *fpu, uint64_t seed);
+
+/* The handler of `insn`, or NULL if this folder has none. It calls fpu_check_usable() itself. */
+insn_handler *fpu_find_handler(const struct insn *insn);
+
+/*
+ * Raises what an instruction of `units` (enum unit) meets before it starts: #UD or #NM by CR0, CR4
+ * and XCR0, then, for x87 and MMX, #MF if an unmasked x87 exception is pending. The translator
+ * calls it for what it copies, so every x87 instruction that does not wait has a handler.
+ */
+void fpu_check_usable(struct cpu *cpu, unsigned units);
+
+/*
+ * The host always runs with SSE exceptions masked. For a guest that unmasks some, the engine runs
+ * each instruction alone, with MXCSR's flags cleared, and passes the flags that it `raised`.
+ * Returns whether that is a SIMD exception, and sets `*reported` to the flags that MXCSR gains.
+ */
+bool fpu_simd_traps(uint32_t mxcsr, uint32_t raised, uint32_t *reported);

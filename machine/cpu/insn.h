@@ -1,0 +1,125 @@
+/* A decoded guest instruction: what the translator and the handlers need of Zydis's result. */
+#pragma once
+
+#include "machine/cpu/model.h"
+#include "machine/cpu/x86.h"
+
+#include <Zydis/Decoder.h>
+
+#define INSN_MAX_OPERANDS 4
+#define NO_REGISTER 0xff
+#define BASE_RIP 0xfe
+
+enum operand_kind {
+    OPERAND_NONE,
+    OPERAND_GPR,
+    OPERAND_HIGH_BYTE, /* ah, ch, dh or bh; `reg` is RAX to RBX */
+    OPERAND_VECTOR,
+    OPERAND_MMX,
+    OPERAND_X87,
+    OPERAND_SEGMENT,
+    OPERAND_CONTROL,
+    OPERAND_DEBUG,
+    OPERAND_MEMORY,    /* described by `insn.memory` */
+    OPERAND_IMMEDIATE, /* the value is in `insn.immediate` */
+};
+
+/* Where the encoding holds a register's number. */
+enum operand_field {
+    FIELD_NONE,
+    FIELD_REG,
+    FIELD_RM,
+    FIELD_VVVV,
+    FIELD_OPCODE,
+    FIELD_IS4,
+};
+
+struct operand {
+    uint8_t kind;   /* enum operand_kind */
+    uint8_t reg;    /* the register's number in its class */
+    uint8_t access; /* enum access; a write that may not happen also counts as a read */
+    uint8_t field;  /* enum operand_field */
+    uint16_t size;  /* in bytes; of a vector register, its whole width */
+};
+
+struct memory_operand {
+    int64_t displacement;
+    uint8_t segment; /* enum segment_register; for string instructions, that of the source */
+    uint8_t base;    /* enum gpr, BASE_RIP or NO_REGISTER */
+    uint8_t index;   /* enum gpr (for a gather, a vector register) or NO_REGISTER */
+    uint8_t scale;
+};
+
+enum repeat {
+    REPEAT_NONE,
+    REPEAT_WHILE_EQUAL, /* also plain rep */
+    REPEAT_WHILE_UNEQUAL,
+};
+
+/* The parts from which an instruction is encoded again, with other registers. */
+struct encoding {
+    uint8_t map; /* 0, or 1, 2 and 3 for the escapes 0F, 0F 38 and 0F 3A */
+    uint8_t opcode;
+    uint8_t mandatory_prefix; /* 0, 0x66, 0xf2 or 0xf3 */
+    uint8_t modrm;
+    uint8_t vvvv;
+    uint8_t immediate_size;
+    bool has_modrm;
+    bool is_vex;
+    bool is_256bit;
+    bool is_16bit; /* has an operand-size prefix that is not mandatory */
+    bool is_wide;  /* REX.W or VEX.W */
+};
+
+/* Which register file an instruction needs, and so which of #UD, #NM and #MF it can raise. */
+enum unit {
+    UNIT_X87 = 1,
+    UNIT_MMX = 2,
+    UNIT_SSE = 4,
+    UNIT_AVX = 8,
+};
+
+struct insn {
+    ZydisMnemonic mnemonic;
+    uint8_t length;
+    uint8_t operand_size; /* in bytes; for string instructions, of one element */
+    uint8_t address_size;
+    uint8_t repeat; /* enum repeat */
+    uint8_t units;  /* enum unit */
+    bool in_64bit_mode;
+    bool is_far;     /* a far call, jmp or ret */
+    bool is_string;  /* tells movsd and cmpsd from their SSE namesakes */
+    bool is_aligned; /* a misaligned memory operand raises #GP */
+    uint8_t operand_count;
+    struct operand operands[INSN_MAX_OPERANDS]; /* the visible ones, in Intel's order */
+    struct memory_operand memory;
+    /*
+     * Sign-extended where the instruction extends it; a branch's is relative to the next
+     * instruction. The second is the nesting level of enter, or a far pointer's selector.
+     */
+    uint64_t immediate[2];
+    struct encoding encoding;
+    /* Status flags, as Zydis reports them. */
+    uint16_t flags_read;
+    uint16_t flags_written; /* includes the undefined ones */
+    uint16_t flags_undefined;
+    /* General registers that no operand names, as BIT(enum gpr). */
+    uint16_t hidden_registers;
+};
+
+struct decoder {
+    ZydisDecoder long_mode;
+    ZydisDecoder compatibility_mode;
+    struct cpu_model model;
+};
+
+enum decode_result {
+    DECODE_OK,
+    DECODE_INVALID,    /* no instruction of this model: #UD */
+    DECODE_TOO_LONG,   /* #GP */
+    DECODE_NEEDS_MORE, /* runs past `size` */
+};
+
+void decoder_init(struct decoder *decoder, struct cpu_model model);
+enum decode_result decoder_decode(const struct decoder *decoder, bool in_64bit_mode,
+                                  const uint8_t *bytes, size_t size, struct insn *insn);

@@ -1,0 +1,115 @@
+/*
+ * The virtual PC: a deterministic function of its configuration and its inputs.
+ *
+ * Nondeterminism has one door, with two sides. The machine asks through `struct machine_host`,
+ * in the middle of an instruction. The driver tells through machine_input_*(), between runs and
+ * only where STEPS is 0. The recorder and the replayer are the two drivers, and the machine
+ * cannot tell which one it has. One thread uses a machine.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/guest.h"
+#include "machine/cpu/cpu.h"
+
+/* The version of everything that a guest can observe. A recording stores it. */
+#define MACHINE_VERSION 1
+
+#define MACHINE_MAX_DISKS 16
+#define MACHINE_SECTOR_SIZE 512
+#define MACHINE_MAC_SIZE 6
+#define MACHINE_MAX_FRAME_SIZE 1518
+#define MACHINE_MAX_DISK_TRANSFER (4 * MIB)
+#define MACHINE_NO_DEADLINE UINT64_MAX
+
+struct machine;
+
+/* The machine borrows the images and the command line for its lifetime: a reboot reloads them. */
+struct machine_config {
+    uint32_t version;
+    struct cpu_model cpu_model;
+    uint64_t memory_size;
+    const uint8_t *kernel; /* a bzImage, or an ELF file entered in long mode */
+    size_t kernel_size;
+    const uint8_t *initrd;
+    size_t initrd_size;
+    const char *command_line;
+    uint64_t start_time; /* of the real-time clock at guest time 0, in Unix nanoseconds */
+    size_t disk_count;
+    uint64_t disk_sizes[MACHINE_MAX_DISKS]; /* in bytes, whole sectors */
+    bool has_network;
+    uint8_t mac[MACHINE_MAC_SIZE];
+    bool no_reboot;
+};
+
+enum disk_operation {
+    DISK_READ,
+    DISK_WRITE,
+    DISK_FLUSH,
+};
+
+/* A request that lies within its disk and within MACHINE_MAX_DISK_TRANSFER. */
+struct disk_request {
+    unsigned disk;
+    enum disk_operation operation;
+    uint64_t offset;
+    size_t size;
+    const uint8_t *data; /* of a write; valid only during the call */
+};
+
+/* Callbacks may use machine_position() and machine_request_stop(), and nothing else. */
+struct machine_host {
+    void *context;
+    /* Nanoseconds since the machine was created. Each result is greater than the last. */
+    uint64_t (*read_clock)(void *context);
+    void (*read_random)(void *context, void *bytes, size_t size);
+    void (*write_console)(void *context, const uint8_t *bytes, size_t size);
+    void (*send_frame)(void *context, const uint8_t *frame, size_t size);
+    /*
+     * Requests of all disks form one queue. They take effect in order, and each is answered by
+     * one machine_input_disk(), in order, even if the guest has reset the device since.
+     */
+    void (*submit_disk)(void *context, const struct disk_request *request);
+};
+
+enum machine_stop {
+    MACHINE_LIMIT,      /* reached the position that was asked for */
+    MACHINE_IDLE,       /* nothing happens until an input arrives; STEPS is 0 */
+    MACHINE_REQUESTED,  /* a callback called machine_request_stop() */
+    MACHINE_BREAKPOINT, /* see CPU_EXIT_BREAKPOINT */
+    MACHINE_WATCHPOINT, /* see CPU_EXIT_WATCHPOINT */
+    MACHINE_REBOOTED,   /* the guest reset the machine, which is ready to run again */
+    MACHINE_POWER_OFF,  /* final */
+    MACHINE_RESET,      /* final: a reset under `no_reboot` */
+};
+
+/* Checks the configuration and loads the kernel. Makes no call to `host`. */
+struct error *machine_create(const struct machine_config *config, const struct machine_host *host,
+                             struct cpu_tuning tuning, struct machine **machine) MUST_CHECK;
+void machine_destroy(struct machine *machine);
+
+enum machine_stop machine_run(struct machine *machine, struct position limit);
+void machine_request_stop(struct machine *machine);
+struct position machine_position(const struct machine *machine);
+
+/* The guest time of the next timer event, or MACHINE_NO_DEADLINE. */
+uint64_t machine_timer_deadline(const struct machine *machine);
+/* Fires that event. The driver sees to it that the clock reads the deadline or later from now. */
+void machine_input_timer(struct machine *machine);
+
+/* How many bytes the serial port can take now. Input beyond that is lost, as on a real line. */
+size_t machine_console_room(const struct machine *machine);
+void machine_input_console(struct machine *machine, const uint8_t *bytes, size_t size);
+
+/* Whether the guest has a receive buffer ready. A frame that comes without one is dropped. */
+bool machine_can_receive_frame(const struct machine *machine);
+void machine_input_frame(struct machine *machine, const uint8_t *frame, size_t size);
+
+/* Completes the oldest outstanding request. `data` holds all the bytes of a successful read. */
+void machine_input_disk(struct machine *machine, bool succeeded, const uint8_t *data);
+
+void machine_input_power_button(struct machine *machine);
+
+/* For observation only: digests, registers, memory, breakpoints. */
+struct cpu *machine_cpu(struct machine *machine);
+const struct ram *machine_ram(const struct machine *machine);

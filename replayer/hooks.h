@@ -1,0 +1,36 @@
+/*
+ * Hooks: how an analyzer gets control during replay_run(). They work on addresses; the Linux
+ * module builds hooks on kernel functions and system calls from them.
+ *
+ * The guest cannot see a hook, and code that meets none runs at full speed. Hooks that fire
+ * together run in the order they were added. A callback may add and remove hooks, itself included.
+ * The replay owns its hooks.
+ */
+#pragma once
+
+#include "replayer/replay.h"
+
+struct hook;
+
+typedef void hook_fn(void *context);
+typedef void memory_hook_fn(void *context, gva_t address, uint64_t size, enum access access);
+
+/*
+ * Before the instruction at `address` runs, in any address space. An interrupt that is due there
+ * comes first, so the hook fires once; an instruction that faults fires it again on each retry.
+ */
+struct hook *hook_instruction(struct replay *replay, gva_t address, hook_fn *callback,
+                              void *context);
+
+/* After an instruction has made one of the `access` kinds to the range, in any address space. */
+struct hook *hook_memory(struct replay *replay, gva_t address, uint64_t size, enum access access,
+                         memory_hook_fn *callback, void *context);
+
+/* Once, when the branch count reaches `branches`. The hook is removed before the callback runs. */
+struct hook *hook_branch_count(struct replay *replay, uint64_t branches, hook_fn *callback,
+                               void *context);
+
+/* After the guest has reset the machine, before the new kernel's first instruction. */
+struct hook *hook_reboot(struct replay *replay, hook_fn *callback, void *context);
+
+void hook_remove(struct replay *replay, struct hook *hook);

@@ -1,0 +1,59 @@
+/*
+ * Replaying a recording. Public: this header and hooks.h are all that analyzers see.
+ * One thread uses a replay.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "base/guest.h"
+
+struct replay;
+
+/* A zeroed struct selects the defaults. */
+struct replay_options {
+    /* Receives the guest's console output. NULL discards it. */
+    void (*write_console)(void *context, const uint8_t *bytes, size_t size);
+    void *context;
+    /* Cache sizes, which the guest cannot tell apart. */
+    uint64_t code_cache_bytes;
+    uint32_t tlb_entries;
+    uint32_t block_instructions;
+};
+
+/* A POS of the command line. */
+struct replay_target {
+    enum {
+        TARGET_END,
+        TARGET_POSITION,
+        TARGET_ELAPSED,   /* nanoseconds since the start */
+        TARGET_UNIX_TIME, /* nanoseconds since 1970 */
+    } kind;
+    struct position position;
+    uint64_t nanoseconds;
+};
+
+struct error *replay_open(const char *path, const struct replay_options *options,
+                          struct replay **replay) MUST_CHECK;
+void replay_close(struct replay *replay);
+
+/*
+ * Runs forward, calling hooks, and succeeds at `target`, at the end of a complete recording, or
+ * where a hook asked to stop. Otherwise the error's kind says how the replay ended: truncated,
+ * diverged or damaged. The guest's state can be read afterwards in every case.
+ */
+struct error *replay_run(struct replay *replay, struct replay_target target) MUST_CHECK;
+
+/* For hooks: makes replay_run() return `error`, which may be NULL, once the hook is done. */
+void replay_stop(struct replay *replay, struct error *error);
+
+struct position replay_position(const struct replay *replay);
+
+/* The wall-clock time at the current position, in nanoseconds since 1970. */
+uint64_t replay_time(const struct replay *replay);
+
+/* Reading the guest changes nothing in it. The reads fail unless every byte is mapped RAM. */
+void replay_get_registers(const struct replay *replay, struct guest_registers *registers);
+bool replay_read_physical(const struct replay *replay, gpa_t address, void *data, size_t size);
+bool replay_read_virtual(const struct replay *replay, uint64_t cr3, gva_t address, void *data,
+                         size_t size);
+bool replay_translate(const struct replay *replay, uint64_t cr3, gva_t address, gpa_t *physical);
