@@ -3,4 +3,5 @@ recount_layer(base
   buffer.c
   cursor.c
   error.c
+  escape.c
 )
