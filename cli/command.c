@@ -1,0 +1,126 @@
+#include "cli/command.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define HELP_COLUMN 28
+
+struct parser {
+    const struct command *command;
+    char *const *next;
+    char *const *end;
+    void *settings;
+};
+
+/* Matches "--name", "--name=VALUE", "-l" and "-lVALUE". `*value` is NULL if none is attached. */
+static bool option_matches(const struct option_spec *option, const char *word, const char **value)
+{
+    if (word[1] != '-') {
+        *value = word[2] ? word + 2 : NULL;
+        return word[1] == option->letter;
+    }
+    const char *name = word + 2;
+    size_t length = strcspn(name, "=");
+    *value = name[length] ? name + length + 1 : NULL;
+    return strlen(option->name) == length && memcmp(option->name, name, length) == 0;
+}
+
+static struct error *apply_option(struct parser *parser, const struct option_spec *option,
+                                  const char *value, void *field)
+{
+    if (!option->value_name && value) {
+        return error_new(ERROR_USAGE, "--%s takes no value", option->name);
+    }
+    if (option->value_name && !value) {
+        if (parser->next == parser->end) {
+            return error_new(ERROR_USAGE, "--%s needs a value: %s", option->name,
+                             option->value_name);
+        }
+        value = *parser->next++;
+    }
+    return error_wrap(option->parse(value, field), "--%s", option->name);
+}
+
+static struct error *parse_option(struct parser *parser, const char *word)
+{
+    for (size_t i = 0; i < COMMAND_MAX_GROUPS; i++) {
+        const struct option_group *group = &parser->command->groups[i];
+        for (const struct option_spec *option = group->options; option && option->name; option++) {
+            const char *value;
+            if (option_matches(option, word, &value)) {
+                char *field = (char *)parser->settings + group->offset + option->offset;
+                return apply_option(parser, option, value, field);
+            }
+        }
+    }
+    return error_new(ERROR_USAGE, "unknown option '%s'; see 'recount %s --help'", word,
+                     parser->command->name);
+}
+
+struct error *command_parse(const struct command *command, int count, char *const *words,
+                            void *settings, const char **recording, bool *wants_help)
+{
+    struct parser parser = {command, words, words + count, settings};
+    bool options_ended = false;
+    *recording = NULL;
+    *wants_help = false;
+    while (parser.next < parser.end) {
+        const char *word = *parser.next++;
+        if (options_ended || word[0] != '-' || !word[1]) {
+            if (!command->reads_recording || *recording) {
+                return error_new(ERROR_USAGE, "unexpected argument '%s'; see 'recount %s --help'",
+                                 word, command->name);
+            }
+            *recording = word;
+        } else if (strcmp(word, "--") == 0) {
+            options_ended = true;
+        } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+            *wants_help = true;
+            return NULL;
+        } else {
+            struct error *error = parse_option(&parser, word);
+            if (error) {
+                return error;
+            }
+        }
+    }
+    if (command->reads_recording && !*recording) {
+        return error_new(ERROR_USAGE, "no recording is named; usage: recount %s %s", command->name,
+                         command->synopsis);
+    }
+    return NULL;
+}
+
+static void print_option(const struct option_spec *option)
+{
+    int column = option->letter ? printf("  -%c, ", option->letter) : printf("  ");
+    column += printf("--%s", option->name);
+    if (option->value_name) {
+        column += printf(" %s", option->value_name);
+    }
+    if (column >= HELP_COLUMN) {
+        putchar('\n');
+        column = 0;
+    }
+    for (const char *line = option->help; *line; column = 0) {
+        int length = (int)strcspn(line, "\n");
+        printf("%*s%.*s\n", HELP_COLUMN - column, "", length, line);
+        line += length + (line[length] == '\n');
+    }
+}
+
+void command_print_help(const struct command *command)
+{
+    printf("Usage: recount %s %s\n\n%s.\n", command->name, command->synopsis, command->summary);
+    if (command->description) {
+        printf("\n%s", command->description);
+    }
+    printf("\nOptions:\n");
+    for (size_t i = 0; i < COMMAND_MAX_GROUPS; i++) {
+        const struct option_spec *option = command->groups[i].options;
+        for (; option && option->name; option++) {
+            print_option(option);
+        }
+    }
+    print_option(&(struct option_spec){.name = "help", .letter = 'h', .help = "show this text"});
+}

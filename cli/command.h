@@ -1,0 +1,41 @@
+/*
+ * Subcommands. Each is one file that defines a `struct command`, and one line in main.c's table.
+ *
+ * main() allocates the command's settings zeroed, so zero is every option's default. It fills them
+ * from the command line, handles --help, calls `run`, flushes stdout, prints the error if there is
+ * one, and exits with its kind.
+ */
+#pragma once
+
+#include "cli/options.h"
+
+#define COMMAND_MAX_GROUPS 4
+
+struct command {
+    const char *name;
+    const char *synopsis;    /* what follows the name in the usage line */
+    const char *summary;     /* one line for the list of commands */
+    const char *description; /* whole lines for --help, or NULL */
+    bool reads_recording;    /* whether it takes the operand REC */
+    size_t settings_size;
+    struct option_group groups[COMMAND_MAX_GROUPS];
+    struct error *(*run)(const void *settings, const char *recording);
+};
+
+extern const struct command doctor_command;
+extern const struct command info_command;
+extern const struct command log_command;
+extern const struct command record_command;
+extern const struct command replay_command;
+extern const struct command run_command;
+extern const struct command trace_command;
+extern const struct command verify_command;
+
+/*
+ * Fills `settings` and `*recording` from the words after the command's name, which both borrow.
+ * Sets `*wants_help`, and reads no further, at --help.
+ */
+struct error *command_parse(const struct command *command, int count, char *const *words,
+                            void *settings, const char **recording, bool *wants_help) MUST_CHECK;
+
+void command_print_help(const struct command *command);

@@ -1,0 +1,141 @@
+#include "cli/options.h"
+
+#include "base/buffer.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const engine_names[ENGINE_COUNT] = {"auto", "soft", "kvm", "direct"};
+
+struct error *option_flag(const char *text, void *field)
+{
+    (void)text;
+    *(bool *)field = true;
+    return NULL;
+}
+
+struct error *option_string(const char *text, void *field)
+{
+    const char **string = field;
+    if (*string) {
+        return error_new(ERROR_USAGE, "may be given only once");
+    }
+    *string = text;
+    return NULL;
+}
+
+struct error *option_string_list(const char *text, void *field)
+{
+    struct string_list *list = field;
+    if (list->count == OPTION_MAX_REPEATS) {
+        return error_new(ERROR_USAGE, "may be given at most %d times", OPTION_MAX_REPEATS);
+    }
+    list->items[list->count++] = text;
+    return NULL;
+}
+
+bool option_take_number(const char **text, uint64_t *value)
+{
+    const char *start = *text;
+    for (*value = 0; isdigit((unsigned char)**text); ++*text) {
+        if (__builtin_mul_overflow(*value, 10, value) ||
+            __builtin_add_overflow(*value, **text - '0', value)) {
+            return false;
+        }
+    }
+    return *text != start;
+}
+
+struct error *option_count(const char *text, void *field)
+{
+    const char *rest = text;
+    uint64_t count;
+    if (!option_take_number(&rest, &count) || *rest || count == 0 || count > UINT32_MAX) {
+        return error_new(ERROR_USAGE, "'%s' is not a number from 1 to %u", text, UINT32_MAX);
+    }
+    *(uint32_t *)field = count;
+    return NULL;
+}
+
+/* The bytes in a unit such as "M", "MB" or "MiB", which all mean the same. Zero if unknown. */
+static uint64_t unit_bytes(const char *unit)
+{
+    static const char prefixes[] = "KMGT";
+    if (!*unit || strcasecmp(unit, "B") == 0) {
+        return 1;
+    }
+    const char *prefix = strchr(prefixes, toupper((unsigned char)*unit));
+    const char *rest = unit + 1;
+    if (!prefix || (*rest && strcasecmp(rest, "B") != 0 && strcasecmp(rest, "iB") != 0)) {
+        return 0;
+    }
+    return KIB << (10 * (prefix - prefixes));
+}
+
+struct error *option_size(const char *text, void *field)
+{
+    const char *unit = text;
+    uint64_t size;
+    if (!option_take_number(&unit, &size) ||
+        __builtin_mul_overflow(size, unit_bytes(unit), &size) || size == 0) {
+        return error_new(ERROR_USAGE, "'%s' is not a size such as 64K, 512M or 2G", text);
+    }
+    *(uint64_t *)field = size;
+    return NULL;
+}
+
+struct error *option_choose(const char *text, const char *const *names, size_t count, size_t *index)
+{
+    for (*index = 0; *index < count; ++*index) {
+        if (strcmp(text, names[*index]) == 0) {
+            return NULL;
+        }
+    }
+    struct buffer list = {0};
+    for (size_t i = 0; i < count; i++) {
+        const char *separator = i + 1 == count ? " or " : ", ";
+        buffer_append_format(&list, "%s%s", i ? separator : "", names[i]);
+    }
+    char *choices = buffer_take_string(&list);
+    struct error *error = error_new(ERROR_USAGE, "'%s' is not known; use %s", text, choices);
+    free(choices);
+    return error;
+}
+
+struct error *option_engine(const char *text, void *field)
+{
+    size_t index;
+    struct error *error = option_choose(text, engine_names, ENGINE_COUNT, &index);
+    if (!error) {
+        *(enum engine *)field = index;
+    }
+    return error;
+}
+
+const char *engine_name(enum engine engine)
+{
+    return engine_names[engine];
+}
+
+struct error *engine_check_built(enum engine engine)
+{
+    if (engine == ENGINE_AUTO || engine == ENGINE_SOFT) {
+        return NULL;
+    }
+    return error_new(ERROR_FAILED, "this version has no %s engine; use --engine soft",
+                     engine_name(engine));
+}
+
+#define FIELD(name) offsetof(struct engine_settings, name)
+
+const struct option_spec engine_options[] = {
+    {"engine", "NAME", option_engine, FIELD(engine),
+     .help = "auto (the default), soft, kvm or direct;\n'recount doctor' says which can be used"},
+    {"code-cache", "SIZE", option_size, FIELD(code_cache_bytes),
+     .help = "memory for translated code"},
+    {"tlb-entries", "N", option_count, FIELD(tlb_entries), .help = "size of the software TLB"},
+    {"block-instructions", "N", option_count, FIELD(block_instructions),
+     .help = "most instructions in a translated block"},
+    {0},
+};

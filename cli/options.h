@@ -1,0 +1,70 @@
+/*
+ * Options as tables, from which both the parser and --help work, and the values that several
+ * commands share. Parsers fail with ERROR_USAGE, and strings stay borrowed from the command line.
+ */
+#pragma once
+
+#include "base/error.h"
+
+/* Stores the value spelled `text` in `field`. For an option without a value, `text` is NULL. */
+typedef struct error *option_parser(const char *text, void *field);
+
+/* A table ends with a zeroed entry. */
+struct option_spec {
+    const char *name;       /* without the dashes */
+    const char *value_name; /* NULL if it takes no value */
+    option_parser *parse;
+    size_t offset;    /* of the field, within the group's struct */
+    const char *help; /* lines of at most 52 columns */
+    char letter;      /* the short form, or 0 */
+};
+
+struct option_group {
+    const struct option_spec *options;
+    size_t offset; /* of the group's struct, within the command's settings */
+};
+
+#define OPTION_MAX_REPEATS 256
+
+struct string_list {
+    const char *items[OPTION_MAX_REPEATS];
+    size_t count;
+};
+
+option_parser option_flag;        /* bool */
+option_parser option_string;      /* const char *; the option may be given once */
+option_parser option_string_list; /* struct string_list */
+option_parser option_count;       /* uint32_t, at least 1 */
+option_parser option_size;        /* uint64_t bytes, at least 1, with an optional K, M, G or T */
+option_parser option_engine;      /* enum engine */
+
+/* Finds `text` among `count` names, or fails with a message that lists them. */
+struct error *option_choose(const char *text, const char *const *names, size_t count,
+                            size_t *index) MUST_CHECK;
+
+/* Reads decimal digits and moves `*text` past them. False if there are none, or too many. */
+bool option_take_number(const char **text, uint64_t *value);
+
+enum engine {
+    ENGINE_AUTO,
+    ENGINE_SOFT,
+    ENGINE_KVM,
+    ENGINE_DIRECT,
+    ENGINE_COUNT,
+};
+
+const char *engine_name(enum engine engine);
+
+/* Fails, with the reason, unless this program has `engine`. */
+struct error *engine_check_built(enum engine engine) MUST_CHECK;
+
+/* How guest code is run. None of it is visible to the guest. Zero selects the default. */
+struct engine_settings {
+    enum engine engine;
+    uint64_t code_cache_bytes;
+    uint32_t tlb_entries;
+    uint32_t block_instructions;
+};
+
+/* --engine, --code-cache, --tlb-entries and --block-instructions, into engine_settings. */
+extern const struct option_spec engine_options[];

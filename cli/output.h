@@ -1,0 +1,25 @@
+/* Results, which go to stdout, and diagnostics, which go to stderr. */
+#pragma once
+
+#include "cli/options.h"
+
+#include <jansson.h>
+
+enum output_format {
+    FORMAT_TEXT,
+    FORMAT_JSONL,
+};
+
+option_parser option_format; /* enum output_format */
+
+/* --format alone. The group's struct is an enum output_format. */
+extern const struct option_spec format_options[];
+
+/* Prints `object` as one line of ASCII, and releases it. */
+void output_json_line(json_t *object);
+
+/* Flushes stdout, and fails if anything written to it was lost. */
+struct error *output_flush(void) MUST_CHECK;
+
+/* Prints "recount: " and one line on stderr, with control characters escaped. */
+void output_note(const char *format, ...) PRINTF_LIKE(1, 2);

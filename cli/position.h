@@ -1,0 +1,26 @@
+/* POS, as users write it and as commands print it. Whatever is printed here parses again. */
+#pragma once
+
+#include "cli/options.h"
+#include "replayer/replay.h"
+
+#define POSITION_HELP                                   \
+    "POS is BRANCHES, BRANCHES+STEPS, a time since the\n" \
+    "start (12.5s, 3m), an ISO 8601 time, or end"
+
+/* Fills a struct replay_target. An ISO 8601 time without a zone is in UTC. */
+option_parser option_position;
+
+/* Returned by value, so that `position_text(p).text` can be an argument. */
+struct short_text {
+    char text[48];
+};
+
+/* "BRANCHES", or "BRANCHES+STEPS". */
+struct short_text position_text(struct position position);
+
+/* Nanoseconds since 1970 as ISO 8601 in UTC, to the microsecond. */
+struct short_text time_text(uint64_t unix_nanoseconds);
+
+/* Nanoseconds as seconds, to the microsecond: "12.500000s". */
+struct short_text elapsed_text(uint64_t nanoseconds);

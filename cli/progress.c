@@ -1,0 +1,48 @@
+#include "cli/progress.h"
+
+#include "base/clock.h"
+#include "cli/position.h"
+#include "replayer/hooks.h"
+
+#include <stdio.h>
+#include <unistd.h>
+
+#define BRANCHES_PER_CHECK (UINT64_C(1) << 22)
+#define UPDATE_INTERVAL (NS_PER_SECOND / 4)
+#define ERASE_LINE "\r\033[K"
+
+static void update(void *context)
+{
+    struct progress *progress = context;
+    struct replay *replay = progress->replay;
+    uint64_t now = clock_monotonic();
+    if (now >= progress->next_update) {
+        fflush(stdout);
+        fprintf(stderr, ERASE_LINE "%s: %s, position %s", progress->activity,
+                time_text(replay_time(replay)).text, position_text(replay_position(replay)).text);
+        progress->visible = true;
+        progress->next_update = now + UPDATE_INTERVAL;
+    }
+    hook_branch_count(replay, replay_position(replay).branches + BRANCHES_PER_CHECK, update,
+                      progress);
+}
+
+void progress_start(struct progress *progress, struct replay *replay, const char *activity)
+{
+    *progress = (struct progress){
+        .replay = replay,
+        .activity = activity,
+        .next_update = clock_monotonic() + UPDATE_INTERVAL,
+    };
+    if (isatty(STDERR_FILENO)) {
+        update(progress);
+    }
+}
+
+void progress_clear(struct progress *progress)
+{
+    if (progress->visible) {
+        fputs(ERASE_LINE, stderr);
+        progress->visible = false;
+    }
+}

@@ -1,0 +1,17 @@
+/* A line on stderr that shows how far a replay has come, when stderr is a terminal. */
+#pragma once
+
+#include "replayer/replay.h"
+
+struct progress {
+    struct replay *replay;
+    const char *activity;
+    uint64_t next_update; /* on the host's monotonic clock */
+    bool visible;
+};
+
+/* `activity` is a word such as "tracing". `progress` stays in place while `replay` runs. */
+void progress_start(struct progress *progress, struct replay *replay, const char *activity);
+
+/* Erases the line. Call it before printing anything else, and after the run. */
+void progress_clear(struct progress *progress);
