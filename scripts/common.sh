@@ -1,0 +1,77 @@
+# What the scripts share. Source it.
+# shellcheck shell=bash
+
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+fail() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+heading() {
+    printf '\n== %s\n' "$*"
+}
+
+# Debian's interpreter sees Debian's Python packages; the first python3 on PATH may not.
+python() {
+    PYTHONPATH=$root/scripts /usr/bin/python3 "$@"
+}
+
+as_root() {
+    if ((EUID == 0)); then
+        "$@"
+    else
+        sudo "$@"
+    fi
+}
+
+is_installed() {
+    dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -qx installed
+}
+
+# missing_packages JOB... prints the jobs' packages that are not installed.
+missing_packages() {
+    local job package
+    while read -r job package _; do
+        if [[ " $* " == *" $job "* ]] && ! is_installed "$package"; then
+            echo "$package"
+        fi
+    done <"$root/scripts/packages.txt"
+}
+
+# install_packages JOB... needs privilege and the network only when something is missing.
+install_packages() {
+    command -v apt-get >/dev/null ||
+        fail "this is not Debian: install the equivalents of scripts/packages.txt and run cmake"
+    local missing
+    mapfile -t missing < <(missing_packages "$@")
+    if ((${#missing[@]} == 0)); then
+        return
+    fi
+    ((EUID == 0)) || command -v sudo >/dev/null ||
+        fail "there is no sudo: as root, run apt-get install ${missing[*]}"
+    echo "Installing ${missing[*]}" >&2
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+    # One unreachable source fails the update, though Debian's own may have everything we need.
+    as_root "${apt[@]}" update >&2 || echo "Going on with the package lists at hand" >&2
+    as_root "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >/dev/null
+}
+
+# configure DIRECTORY [CMAKE-OPTION...] keeps the generator of a directory that already has one.
+configure() {
+    CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$@" --log-level=WARNING >/dev/null
+}
+
+# build DIRECTORY [TARGET...]
+build() {
+    local directory=$1
+    shift
+    cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}" >&2
+}
+
+# unit_tests DIRECTORY
+unit_tests() {
+    ctest --test-dir "$1" --parallel "$(nproc)" --output-on-failure --no-tests=error --timeout 300
+}
