@@ -1,0 +1,114 @@
+"""Debian's packages, unpacked into a cache and never installed.
+
+A package is fetched once, at the version that is current then. Delete the cache to get newer
+ones. Any number of processes may share the cache: an entry appears whole or not at all.
+"""
+
+import fcntl
+import functools
+import lzma
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from guestkit.tools import GuestError, run_tool
+
+KERNEL_PACKAGES = {"6.1": "linux-image-cloud-amd64", "6.12": "linux-image-6.12-cloud-amd64"}
+
+
+def cache_directory() -> Path:
+    if chosen := os.environ.get("RECOUNT_GUEST_CACHE"):
+        return Path(chosen).absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "recount-guests"
+
+
+@functools.cache
+def _fresh_apt_options() -> list[str]:
+    """Makes package lists of our own: the system's may be stale, and only root can update them."""
+    lists = cache_directory() / "apt-lists"
+    (lists / "partial").mkdir(parents=True, exist_ok=True)
+    options = [
+        f"-oDir::State::Lists={lists}",
+        f"-oDir::Cache={lists.parent / 'apt-cache'}",
+        "-oAcquire::Retries=3",
+        "-oAcquire::Languages=none",
+    ]
+    (lists.parent / "apt-cache").mkdir(exist_ok=True)
+    try:
+        run_tool("apt-get", *options, "update")
+    except GuestError as error:
+        # One unreachable source fails the update, though Debian's own may have answered.
+        print(error, file=sys.stderr)
+    return options
+
+
+def _resolve(package: str) -> str:
+    """A kernel's metapackage holds no files: it depends on the package that does."""
+    if package not in KERNEL_PACKAGES.values():
+        return package
+    dependencies = run_tool("apt-cache", *_fresh_apt_options(), "depends", package).decode()
+    if found := re.search(r"Depends: (linux-image-\S+)", dependencies):
+        return found[1]
+    raise GuestError(f"apt names no kernel for {package}: its sources must include Debian 12's")
+
+
+def unpacked(package: str) -> Path:
+    """Returns the directory that holds the package's files."""
+    cache = cache_directory()
+    entry = cache / package
+    cache.mkdir(parents=True, exist_ok=True)
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not entry.exists():
+            print(f"Fetching {package} into {cache}", file=sys.stderr)
+            with tempfile.TemporaryDirectory(dir=cache) as name:
+                scratch = Path(name)
+                run_tool(
+                    "apt-get", *_fresh_apt_options(), "download", _resolve(package), cwd=scratch
+                )
+                run_tool("dpkg-deb", "--extract", next(scratch.glob("*.deb")), scratch / "files")
+                (scratch / "files").rename(entry)
+    return entry
+
+
+def busybox() -> Path:
+    return unpacked("busybox-static") / "bin/busybox"
+
+
+def _module_name(path: str | Path) -> str:
+    return Path(path).name.partition(".")[0].replace("-", "_")
+
+
+class Kernel:
+    """One of Debian's cloud kernels, with its modules."""
+
+    def __init__(self, series: str) -> None:
+        files = unpacked(KERNEL_PACKAGES[series])
+        self.image = next(files.glob("boot/vmlinuz-*"))
+        self.release = self.image.name.removeprefix("vmlinuz-")
+        modules = files / "lib/modules" / self.release
+        self._built_in = set(map(_module_name, (modules / "modules.builtin").read_text().split()))
+        self._loadable = {_module_name(path): path for path in modules.rglob("*.ko*")}
+
+    def modules(self, names: Iterable[str]) -> dict[str, bytes]:
+        """Returns the modules and their dependencies, uncompressed, in an order that loads."""
+        ordered: dict[str, bytes] = {}
+
+        def add(name: str) -> None:
+            if name in ordered or name in self._built_in:
+                return
+            if name not in self._loadable:
+                raise GuestError(f"Linux {self.release} has no module named {name}")
+            path = self._loadable[name]
+            code = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+            for dependencies in re.findall(rb"\0depends=([\w,-]+)\0", code):
+                for dependency in dependencies.decode().split(","):
+                    add(_module_name(dependency))
+            ordered[name] = code
+
+        for name in names:
+            add(_module_name(name))
+        return ordered
