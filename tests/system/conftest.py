@@ -1,0 +1,55 @@
+import shutil
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from guestkit.debian import KERNEL_PACKAGES  # noqa: E402
+from harness import RECOUNT, Lab  # noqa: E402
+
+FAILURES = pytest.StashKey()
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--recordings",
+        type=int,
+        default=2,
+        help="how often to record each nondeterministic workload (at least 2)",
+    )
+
+
+def pytest_exception_interact(node):
+    node.config.stash[FAILURES].append(node)
+
+
+def pytest_sessionstart(session):
+    session.config.stash[FAILURES] = []
+    if not RECOUNT.exists():
+        pytest.exit(f"{RECOUNT} does not exist: run scripts/test, which builds it", 1)
+
+
+def open_lab(request, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("lab")
+    failures = len(request.config.stash[FAILURES])
+    yield Lab(directory)
+    # Recordings are large, but one that fails to replay may be impossible to make again.
+    if len(request.config.stash[FAILURES]) == failures:
+        shutil.rmtree(directory)
+
+
+@pytest.fixture
+def lab(request, tmp_path_factory):
+    yield from open_lab(request, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def module_lab(request, tmp_path_factory):
+    """For a recording that the tests of one file share."""
+    yield from open_lab(request, tmp_path_factory)
+
+
+@pytest.fixture(scope="module", params=KERNEL_PACKAGES)
+def kernel(request):
+    """Runs a test once on each kernel."""
+    return request.param

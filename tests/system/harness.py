@@ -1,0 +1,121 @@
+"""Records guests, replays them and compares, so that a test is a few lines of guest shell.
+
+    def test_arithmetic(lab):
+        assert lab.check("echo $((6 * 7))").output == "42\\n"
+
+docs/testing.md has more.
+"""
+
+import json
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from guestkit.images import BEGIN_MARKER, END_MARKER, Guest, assemble
+from guestkit.session import Session
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("RECOUNT_BUILD", ROOT / "build")).absolute()
+RECOUNT = BUILD / "recount"
+
+# Only a hang should reach this, even on a busy machine.
+TIMEOUT = 240
+
+FAILED, USAGE, TRUNCATED, DIVERGED, DAMAGED = 1, 2, 3, 4, 5
+
+
+def start(*arguments, under=(), timeout=TIMEOUT, **options):
+    """Starts recount, perhaps under another program, and returns its Session."""
+    return Session([*under, RECOUNT, *map(str, arguments)], timeout, **options)
+
+
+def recount(*arguments, status=0, **options):
+    """Runs recount to its end, checks its exit status, and returns its Outcome."""
+    with start(*arguments, **options) as session:
+        outcome = session.finish()
+    assert outcome.status == status, f"recount {' '.join(map(str, arguments))}: {outcome}"
+    return outcome
+
+
+def jsonl(*arguments, **options):
+    """Runs a command that lists things, and returns its objects."""
+    outcome = recount(*arguments, "--format", "jsonl", **options)
+    return [json.loads(line) for line in outcome.stdout.splitlines()]
+
+
+def script_output(console):
+    """Checks that the script succeeded and the kernel never warned; returns what it printed."""
+    found = re.search(BEGIN_MARKER + rb"(.*)" + END_MARKER, console, re.DOTALL)
+    shown = console[-6000:].decode(errors="replace")
+    assert found, f"the guest's script did not run to its end:\n{shown}"
+    assert found[2] == b"0", f"the guest's script failed:\n{shown}"
+    assert found[3] == b"0", f"the guest's kernel warned or oopsed:\n{shown}"
+    return found[1].decode(errors="replace").replace("\r\n", "\n")
+
+
+@dataclass(frozen=True)
+class Recording:
+    path: Path
+    console: bytes  # all that the live guest wrote
+
+    @property
+    def output(self):
+        return script_output(self.console)
+
+    def info(self):
+        [summary] = jsonl("info", self.path)
+        return summary
+
+    def replay(self, *flags, **options):
+        """Checks the console's bytes. Status 0 says that the memory and disk digests matched."""
+        outcome = recount("replay", self.path, *flags, **options)
+        assert outcome.stdout == self.console, "the replay's console differs from the guest's"
+        return outcome
+
+
+class Lab:
+    """A directory in which guests are assembled and recorded."""
+
+    def __init__(self, directory):
+        self.directory = directory
+        self._count = 0
+
+    def new_path(self, stem):
+        self._count += 1
+        return self.directory / f"{self._count}-{stem}"
+
+    def assemble(self, script, *, programs=(), programs32=(), **description):
+        """Takes the fields of guestkit's Guest, with programs named as in tests/guest/."""
+        guest = Guest(
+            script,
+            programs=[ROOT / f"tests/guest/{name}.c" for name in programs],
+            programs32=[ROOT / f"tests/guest/{name}.c" for name in programs32],
+            **description,
+        )
+        return assemble(guest, self.new_path("images"))
+
+    def record_images(self, images, *flags, interact=None):
+        """Records a guest until it powers off. `interact` is called with the live Session."""
+        path = self.new_path("guest.rec")
+        with start("record", *images.arguments(), *flags, "-o", path) as session:
+            if interact:
+                interact(session)
+            outcome = session.finish()
+        assert outcome.status == 0, str(outcome)
+        script_output(outcome.stdout)
+        return Recording(path, outcome.stdout)
+
+    def record(self, script, *, interact=None, **description):
+        """Assembles and records a guest, then deletes its kernel, initramfs and disks."""
+        images = self.assemble(script, **description)
+        recording = self.record_images(images, "--no-reboot", interact=interact)
+        shutil.rmtree(images.kernel.parent)
+        return recording
+
+    def check(self, script, **description):
+        """Records a guest as record() does, and checks that it replays exactly."""
+        recording = self.record(script, **description)
+        recording.replay()
+        return recording
