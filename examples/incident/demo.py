@@ -1,0 +1,172 @@
+"""Stages a harmless incident in a guest, records it, and investigates the recording."""
+
+import argparse
+import json
+import os
+import shlex
+import shutil
+import sys
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import client
+from guestkit.images import Guest, Images, assemble
+from guestkit.session import Outcome, Session, free_port
+from guestkit.tools import GuestError
+
+HERE = Path(__file__).resolve().parent
+BUILD = HERE.parents[1] / "build"
+TIMEOUT = 600
+SERVICE_PORT = 7000
+SECRET_PATH = "/secret.txt"
+SECRET = "The launch moves to Thursday.\n"
+
+Event = dict[str, Any]
+
+
+def step(title: str) -> None:
+    print(f"\n== {title}", flush=True)
+
+
+def show(text: str) -> None:
+    print(textwrap.indent(text.replace("\r", "").rstrip(), "   "), flush=True)
+
+
+def short(path: Path) -> str:
+    """The path as a user would type it from here."""
+    return os.path.relpath(path) if path.is_relative_to(Path.cwd()) else str(path)
+
+
+def recount(*arguments: str) -> list[str]:
+    return [short(BUILD / "recount"), *arguments]
+
+
+def start(command: list[str]) -> Session:
+    print(f"$ {shlex.join(command)}", flush=True)
+    return Session(command, TIMEOUT, executable=BUILD / "recount")
+
+
+def succeed(session: Session) -> Outcome:
+    outcome = session.finish()
+    if outcome.status != 0:
+        raise GuestError(f"recount ended with {outcome}")
+    return outcome
+
+
+def run(*arguments: str) -> Outcome:
+    with start(recount(*arguments)) as session:
+        return succeed(session)
+
+
+def assemble_server(directory: Path, port: int) -> Images:
+    guest = Guest(
+        script=(HERE / "server.sh").read_text(),
+        programs=[HERE / "taskd.c"],
+        host_programs=["/bin/ls"],
+        files={SECRET_PATH: SECRET, "/srv/tasks/status": "uptime\n"},
+        root_disk_mib=64,
+        forwards={port: SERVICE_PORT},
+    )
+    return assemble(guest, Path(short(directory)))
+
+
+def record_incident(images: Images, port: int, recording: Path) -> bytes:
+    """Returns the guest's console output."""
+    command = recount("record", *images.arguments(), "--no-reboot", "-o", short(recording))
+    with start(command) as session:
+        session.expect("taskd: listening")
+        tries, loot = client.intrude(port)
+        client.request(port, b"STOP\n")
+        outcome = succeed(session)
+    show(outcome.text)
+    print(f"The client won the race on try {tries}, and received: {loot.strip()}")
+    return outcome.stdout
+
+
+def describe(event: Event) -> str:
+    match event["kind"]:
+        case "file":
+            return f"file {event['path']} (inode {event['inode']})"
+        case "process":
+            return f"process {event['comm']} (PID {event['pid']})"
+        case "socket":
+            return f"socket {event.get('local')} -> {event.get('remote')}"
+    return str(event["kind"])
+
+
+def path_to_the_network(events: list[Event]) -> list[Event]:
+    """Follows `from` back from the socket that the secret reached."""
+    first_reached = {event["id"]: event for event in events if event["event"] == "add"}
+    path = [event for event in first_reached.values() if event.get("remote")][:1]
+    if not path:
+        raise GuestError("the trace shows no connection that carried the secret")
+    while source := first_reached.get(path[0].get("from")):
+        path.insert(0, source)
+    return path
+
+
+def investigate(recording: str) -> list[Event]:
+    trace = run("trace", recording, "--secret", SECRET_PATH, "--format", "jsonl")
+    path = path_to_the_network([json.loads(line) for line in trace.stdout.splitlines()])
+    show(describe(path[0]))
+    for event in path[1:]:
+        show(f"  --{event['via'] + '-->':<14} {describe(event):<48} at {event['position']}")
+    return path
+
+
+def suggest(recording: str, position: str) -> None:
+    trace = ["trace", recording, "--secret", SECRET_PATH]
+    for purpose, arguments in {
+        "every step, with the exits and the deletions": trace,
+        "all that ever held the secret": [*trace, "--list", "history"],
+        "what held it as it left the machine": [*trace, "--list", "current", "--at", position],
+        "the console again, up to that moment": ["replay", recording, "--until", position],
+        "a summary of the recording": ["info", recording],
+        "its integrity": ["verify", recording],
+    }.items():
+        show(f"# {purpose}\n{shlex.join(recount(*arguments))}")
+
+
+def demonstrate(directory: Path) -> None:
+    server, evidence = directory / "server", directory / "incident.rec"
+    port = free_port()
+
+    step("Assembling a server: Debian's kernel, an ext4 disk, a toy service and a secret")
+    images = assemble_server(server, port)
+
+    step("Recording it while a client breaks in and covers its tracks")
+    console = record_incident(images, port, server / "live.rec")
+
+    step("Moving the recording away, deleting the server, and replaying")
+    (server / "live.rec").rename(evidence)
+    shutil.rmtree(server)
+    if run("replay", short(evidence)).stdout != console:
+        raise GuestError("the replay's console differs from the live guest's")
+    print(f"The same {len(console)} console bytes, and the same final memory and disk.")
+
+    step(f"Asking the replay where {SECRET_PATH} went")
+    path = investigate(short(evidence))
+
+    step("Try next")
+    suggest(short(evidence), path[-1]["position"])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
+    parser.add_argument(
+        "directory", type=Path, nargs="?", help="a new directory; by default build/demo, replaced"
+    )
+    directory = parser.parse_args().directory
+    try:
+        if not directory:
+            directory = BUILD / "demo"
+            shutil.rmtree(directory, ignore_errors=True)
+        directory.mkdir(parents=True)
+        demonstrate(directory.absolute())
+    except (GuestError, OSError) as error:
+        sys.exit(f"demo: {error}")
+
+
+if __name__ == "__main__":
+    main()
