@@ -23,10 +23,10 @@ def pytest_exception_interact(node):
     node.config.stash[FAILURES].append(node)
 
 
-def pytest_sessionstart(session):
-    session.config.stash[FAILURES] = []
+def pytest_configure(config):
+    config.stash[FAILURES] = []
     if not RECOUNT.exists():
-        pytest.exit(f"{RECOUNT} does not exist: run scripts/test, which builds it", 1)
+        raise pytest.UsageError(f"{RECOUNT} does not exist: run scripts/test, which builds it")
 
 
 def open_lab(request, tmp_path_factory):
