@@ -1,2 +1,3 @@
 target_sources(machine PRIVATE
+  operand.c
 )

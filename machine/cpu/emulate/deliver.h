@@ -19,3 +19,10 @@ void deliver_interrupt(struct cpu *cpu, uint8_t vector);
 
 /* Also blocks further NMIs until the next iret. */
 void deliver_nmi(struct cpu *cpu);
+
+/*
+ * For the handlers of int, int3 and into, and of int1, which needs no privilege. These return to
+ * `next_rip`, and complete the instruction through cpu_branch().
+ */
+void deliver_software_interrupt(struct cpu *cpu, uint8_t vector);
+void deliver_int1(struct cpu *cpu);

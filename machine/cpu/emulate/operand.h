@@ -14,6 +14,13 @@ uint64_t operand_offset(const struct cpu *cpu, const struct insn *insn);
 uint64_t operand_read(struct cpu *cpu, const struct insn *insn, unsigned index);
 void operand_write(struct cpu *cpu, const struct insn *insn, unsigned index, uint64_t value);
 
+/* Whether segment_linear_address() would succeed. */
+bool segment_allows(const struct cpu *cpu, enum segment_register segment, uint64_t offset,
+                    size_t size, enum access access);
+
+/* The linear address of `segment`:`offset`, unchecked. */
+gva_t segment_add_base(const struct cpu *cpu, enum segment_register segment, uint64_t offset);
+
 /*
  * The linear address of `size` bytes at `segment`:`offset`. Raises #GP or #SS for an address that
  * is not canonical or, outside 64-bit mode, that the segment's type or limit forbids.
@@ -29,3 +36,7 @@ void segment_read(struct cpu *cpu, enum segment_register segment, uint64_t offse
                   size_t size);
 void segment_write(struct cpu *cpu, enum segment_register segment, uint64_t offset,
                    const void *data, size_t size);
+
+/* Raises the fault that an access would, apart from #AC, and changes nothing. */
+void segment_probe(struct cpu *cpu, enum segment_register segment, uint64_t offset, size_t size,
+                   enum access access);
