@@ -42,6 +42,9 @@ struct cpu_model cpu_model_default(void);
  */
 struct error *cpu_model_check_host(struct cpu_model model) MUST_CHECK;
 
+#define CPUID_FEATURES 1
+#define CPUID_XSAVE 0xd
+
 struct cpuid_result {
     uint32_t eax;
     uint32_t ebx;

@@ -65,7 +65,10 @@
 #define DR6_HITS 0xfu
 #define DR6_BD BIT(13)
 #define DR6_BS BIT(14)
+#define DR6_BT BIT(15)
+#define DR6_FIXED 0xffff0ff0u
 #define DR7_ENABLES 0xffu
+#define DR7_FIXED BIT(10)
 #define DR7_GD BIT(13)
 #define DEBUG_ADDRESS_COUNT 4
 

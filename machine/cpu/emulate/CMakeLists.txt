@@ -1,3 +1,23 @@
 target_sources(machine PRIVATE
+  ../model.c
+  arithmetic.c
+  branch.c
+  control.c
+  debug.c
+  deliver.c
+  descriptor.c
+  emulate.c
+  far.c
+  flags.c
+  msr.c
   operand.c
+  port.c
+  push.c
+  query.c
+  reset.c
+  segment.c
+  stack.c
+  string.c
+  syscall.c
+  tables.c
 )
