@@ -1,0 +1,47 @@
+/* The handlers among which fpu_find_handler() chooses, by the file that holds them. */
+#pragma once
+
+#include "machine/cpu/fpu/fpu.h"
+
+/* The bits of MXCSR that the model has, which fxsave reports as MXCSR_MASK. */
+#define MXCSR_SUPPORTED 0xffffu
+#define XMM_SIZE 16
+#define YMM_SIZE 32
+
+/* What an x87 instruction that does not wait meets: #NM, but never #MF. */
+void fpu_check_x87_present(struct cpu *cpu);
+
+/* Starts an x87 instruction that is not a control instruction. */
+struct x87_state *fpu_begin_x87(struct cpu *cpu);
+
+static inline enum unit vector_unit(const struct insn *insn)
+{
+    return insn->encoding.is_vex ? UNIT_AVX : UNIT_SSE;
+}
+
+static inline size_t vector_size(const struct insn *insn)
+{
+    return insn->encoding.is_256bit ? YMM_SIZE : XMM_SIZE;
+}
+
+/* control.c */
+insn_handler fpu_fninit, fpu_fnclex, fpu_fldcw, fpu_fnstcw, fpu_fnstsw, fpu_fwait;
+insn_handler fpu_obsolete_control, fpu_ffree, fpu_ldmxcsr, fpu_stmxcsr;
+
+/* environment.c */
+insn_handler fpu_fnstenv, fpu_fldenv, fpu_fnsave, fpu_frstor;
+
+/* xsave.c */
+insn_handler fpu_fxsave, fpu_fxrstor, fpu_xsave, fpu_xrstor;
+
+/* exact.c */
+insn_handler fpu_fprem, fpu_fscale, fpu_fxtract, fpu_fbld;
+
+/* transcendental.c */
+insn_handler fpu_trigonometric, fpu_f2xm1, fpu_transcendental_pair;
+
+/* simd.c */
+insn_handler fpu_reciprocal, fpu_reciprocal_root, fpu_dot_product;
+
+/* masked.c */
+insn_handler fpu_store_masked_bytes, fpu_move_masked, fpu_gather;
