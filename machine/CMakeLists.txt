@@ -1,6 +1,9 @@
 recount_layer(machine
+  machine.c
   ram.c
 )
 target_link_libraries(machine PUBLIC base)
 
+add_subdirectory(boot)
 add_subdirectory(cpu)
+add_subdirectory(devices)

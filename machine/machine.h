@@ -105,7 +105,10 @@ void machine_input_console(struct machine *machine, const uint8_t *bytes, size_t
 bool machine_can_receive_frame(const struct machine *machine);
 void machine_input_frame(struct machine *machine, const uint8_t *frame, size_t size);
 
-/* Completes the oldest outstanding request. `data` holds all the bytes of a successful read. */
+/*
+ * Completes the oldest outstanding request. `data` holds all the bytes of a successful read.
+ * Once done with `data`, it may call submit_disk() for requests that were waiting for room.
+ */
 void machine_input_disk(struct machine *machine, bool succeeded, const uint8_t *data);
 
 void machine_input_power_button(struct machine *machine);

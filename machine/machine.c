@@ -1,0 +1,207 @@
+#include "machine/machine.h"
+
+#include "base/alloc.h"
+#include "machine/boot/boot.h"
+#include "machine/devices/board.h"
+#include "machine/devices/virtio_net.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#define MAX_MEMORY_SIZE (BIT(CPU_PHYSICAL_ADDRESS_BITS) - (RAM_HOLE_END - RAM_HOLE_START))
+
+struct machine {
+    struct machine_config config;
+    struct boot_plan plan;
+    struct ram ram;
+    struct cpu *cpu;
+    struct board board;
+    bool stop_requested;
+};
+
+static struct error *check_disks(const struct machine_config *config)
+{
+    if (config->disk_count > MACHINE_MAX_DISKS) {
+        return error_new(ERROR_FAILED, "the machine takes at most %d disks, not %zu",
+                         MACHINE_MAX_DISKS, config->disk_count);
+    }
+    for (size_t i = 0; i < config->disk_count; i++) {
+        if (config->disk_sizes[i] % MACHINE_SECTOR_SIZE) {
+            return error_new(ERROR_FAILED, "the size of disk %zu is not a multiple of %d bytes",
+                             i + 1, MACHINE_SECTOR_SIZE);
+        }
+    }
+    return NULL;
+}
+
+static struct error *check_config(const struct machine_config *config)
+{
+    if (config->version != MACHINE_VERSION) {
+        return error_new(ERROR_FAILED,
+                         "machine version %" PRIu32 " is unknown: this recount has version %d",
+                         config->version, MACHINE_VERSION);
+    }
+    if (page_offset(config->memory_size) || config->memory_size > MAX_MEMORY_SIZE) {
+        return error_new(ERROR_FAILED,
+                         "the memory size must be a multiple of 4 KiB, and at most %" PRIu64 " GiB",
+                         MAX_MEMORY_SIZE / GIB);
+    }
+    return check_disks(config);
+}
+
+static void reset(struct machine *machine)
+{
+    boot_load(&machine->config, &machine->plan, machine->cpu);
+    board_reset(&machine->board, &machine->config);
+}
+
+static struct error *assemble(struct machine *machine, const struct machine_host *host,
+                              struct cpu_tuning tuning)
+{
+    const struct machine_config *config = &machine->config;
+    struct error *error = check_config(config);
+    if (!error) {
+        error = boot_plan(config, &machine->plan);
+    }
+    if (!error) {
+        error = ram_create(&machine->ram, config->memory_size);
+    }
+    if (!error) {
+        struct cpu_board socket = board_init(&machine->board, config, host, &machine->ram);
+        error = cpu_create(&machine->ram, &socket, config->cpu_model, tuning, &machine->cpu);
+        machine->board.wiring.cpu = machine->cpu;
+    }
+    return error;
+}
+
+struct error *machine_create(const struct machine_config *config, const struct machine_host *host,
+                             struct cpu_tuning tuning, struct machine **machine)
+{
+    struct machine *created = alloc_zeroed(sizeof(*created));
+    created->config = *config;
+    struct error *error = assemble(created, host, tuning);
+    if (error) {
+        machine_destroy(created);
+        return error;
+    }
+    reset(created);
+    *machine = created;
+    return NULL;
+}
+
+void machine_destroy(struct machine *machine)
+{
+    if (!machine) {
+        return;
+    }
+    if (machine->cpu) {
+        cpu_destroy(machine->cpu);
+    }
+    ram_destroy(&machine->ram);
+    free(machine);
+}
+
+/* A final request is never cleared, so every later run ends here too. */
+static enum machine_stop obey_power_request(struct machine *machine)
+{
+    if (machine->board.power.request == POWER_TURN_OFF) {
+        return MACHINE_POWER_OFF;
+    }
+    if (machine->config.no_reboot) {
+        return MACHINE_RESET;
+    }
+    reset(machine);
+    return MACHINE_REBOOTED;
+}
+
+enum machine_stop machine_run(struct machine *machine, struct position limit)
+{
+    struct power *power = &machine->board.power;
+    while (power->request == POWER_STAY_ON && !machine->stop_requested) {
+        enum cpu_exit exit = cpu_run(machine->cpu, limit);
+        if (exit == CPU_EXIT_SHUTDOWN) {
+            power->request = POWER_RESET; /* as a PC's chipset answers a triple fault */
+        }
+        if (power->request != POWER_STAY_ON) {
+            break;
+        }
+        if (exit == CPU_EXIT_BREAKPOINT || exit == CPU_EXIT_WATCHPOINT) {
+            return exit == CPU_EXIT_BREAKPOINT ? MACHINE_BREAKPOINT : MACHINE_WATCHPOINT;
+        }
+        if (exit != CPU_EXIT_REQUESTED && !machine->stop_requested) {
+            return exit == CPU_EXIT_HALTED ? MACHINE_IDLE : MACHINE_LIMIT;
+        }
+    }
+    if (power->request != POWER_STAY_ON) {
+        return obey_power_request(machine);
+    }
+    machine->stop_requested = false;
+    return MACHINE_REQUESTED;
+}
+
+void machine_request_stop(struct machine *machine)
+{
+    machine->stop_requested = true;
+    cpu_request_exit(machine->cpu);
+}
+
+struct position machine_position(const struct machine *machine)
+{
+    return cpu_position(machine->cpu);
+}
+
+uint64_t machine_timer_deadline(const struct machine *machine)
+{
+    return lapic_timer_deadline(&machine->board.lapic.timer, &machine->board.wiring);
+}
+
+void machine_input_timer(struct machine *machine)
+{
+    lapic_fire_timer(&machine->board.lapic, &machine->board.wiring);
+}
+
+size_t machine_console_room(const struct machine *machine)
+{
+    return serial_room(&machine->board.serial);
+}
+
+void machine_input_console(struct machine *machine, const uint8_t *bytes, size_t size)
+{
+    serial_receive(&machine->board.serial, bytes, size);
+    board_update_lines(&machine->board);
+}
+
+bool machine_can_receive_frame(const struct machine *machine)
+{
+    const struct board *board = &machine->board;
+    return virtio_net_can_receive(&board->pci.devices[SLOT_NETWORK], &board->wiring);
+}
+
+void machine_input_frame(struct machine *machine, const uint8_t *frame, size_t size)
+{
+    struct board *board = &machine->board;
+    virtio_net_receive(&board->pci.devices[SLOT_NETWORK], &board->wiring, frame, size);
+}
+
+void machine_input_disk(struct machine *machine, bool succeeded, const uint8_t *data)
+{
+    struct board *board = &machine->board;
+    virtio_blk_complete(&board->pci.disk_queue, &board->pci.devices[SLOT_FIRST_DISK],
+                        &board->wiring, succeeded, data);
+}
+
+void machine_input_power_button(struct machine *machine)
+{
+    power_press_button(&machine->board.power);
+    board_update_lines(&machine->board);
+}
+
+struct cpu *machine_cpu(struct machine *machine)
+{
+    return machine->cpu;
+}
+
+const struct ram *machine_ram(const struct machine *machine)
+{
+    return &machine->ram;
+}
