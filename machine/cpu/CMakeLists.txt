@@ -2,5 +2,18 @@ find_library(ZYDIS_LIBRARY Zydis REQUIRED)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET GLOBAL libxxhash)
 target_link_libraries(machine PRIVATE ${ZYDIS_LIBRARY} PkgConfig::XXHASH)
 
+target_sources(machine PRIVATE
+  allow_list.c
+  cpu.c
+  decode.c
+  mmu.c
+  normalize.c
+  observers.c
+  paging.c
+  run.c
+  tlb.c
+)
+
+add_subdirectory(soft)
 add_subdirectory(emulate)
 add_subdirectory(fpu)

@@ -79,8 +79,41 @@ enum unit {
     UNIT_AVX = 8,
 };
 
+/* How an instruction is run. The allow-list gives each mnemonic one. */
+enum form {
+    FORM_FORBIDDEN,
+    FORM_NOP,
+    /* Encoded again with other registers, so that the host supplies the meaning. */
+    FORM_COPY,
+    FORM_SIMD, /* unless fpu/ has a handler */
+    FORM_X87,  /* likewise */
+    /* Run as C functions. */
+    FORM_HANDLER,
+    FORM_BRANCH_HANDLER, /* never falls through without advancing the branch count */
+    FORM_SIMD_HANDLER,
+    FORM_X87_HANDLER,
+    FORM_STATE_HANDLER, /* saves or restores the whole FPU */
+    /* Rewritten. */
+    FORM_MOVE,
+    FORM_ADDRESS,
+    FORM_EXCHANGE,
+    FORM_SHIFT,
+    FORM_BIT_TEST,
+    FORM_BIT_SCAN,
+    FORM_DIVIDE,
+    FORM_FLAG,
+    FORM_PUSH,
+    FORM_POP,
+    FORM_LEAVE,
+    FORM_JUMP,
+    FORM_JUMP_IF,
+    FORM_CALL,
+    FORM_RETURN,
+};
+
 struct insn {
     ZydisMnemonic mnemonic;
+    uint8_t form; /* enum form */
     uint8_t length;
     uint8_t operand_size; /* in bytes; for string instructions, of one element */
     uint8_t address_size;
@@ -99,13 +132,30 @@ struct insn {
      */
     uint64_t immediate[2];
     struct encoding encoding;
-    /* Status flags, as Zydis reports them. */
+    /* Status flags. A shift by cl may also leave them all alone. */
     uint16_t flags_read;
     uint16_t flags_written; /* includes the undefined ones */
     uint16_t flags_undefined;
-    /* General registers that no operand names, as BIT(enum gpr). */
+    /* General registers that the opcode implies, as BIT(enum gpr). */
     uint16_t hidden_registers;
 };
+
+/* The visible memory operand, or NULL. */
+static inline const struct operand *insn_memory_operand(const struct insn *insn)
+{
+    for (unsigned i = 0; i < insn->operand_count; i++) {
+        if (insn->operands[i].kind == OPERAND_MEMORY) {
+            return &insn->operands[i];
+        }
+    }
+    return NULL;
+}
+
+/* Whether it is a string instruction with a rep prefix, whose every chunk counts as a branch. */
+static inline bool insn_is_repeated(const struct insn *insn)
+{
+    return insn->is_string && insn->repeat != REPEAT_NONE;
+}
 
 struct decoder {
     ZydisDecoder long_mode;

@@ -109,6 +109,7 @@ struct cpu {
     bool nmi_pending;
     bool nmi_blocked;
     bool interrupt_shadow;  /* set by sti and mov ss; the run loop ends it an instruction later */
+    bool debug_shadow;      /* the shadow is that of mov ss, which holds off #DB too */
     uint64_t pending_debug; /* DR6 bits of a trap that is due before the next instruction */
 
     /* The instruction being emulated. */

@@ -1,0 +1,30 @@
+/* What an execution engine needs of the MMU beyond the plain accesses of mmu.h. */
+#pragma once
+
+#include "machine/cpu/tlb.h"
+
+struct mmu {
+    struct tlb tlb;
+    /* The bits of the control registers that the TLB's content depends on. */
+    uint64_t cr0;
+    uint64_t cr4;
+    uint64_t efer;
+    /* The guest's enabled data breakpoints, by register. The others have no access kind. */
+    struct watch_hit data_breakpoints[DEBUG_ADDRESS_COUNT];
+    bool has_data_breakpoints;
+    bool has_instruction_breakpoints;
+};
+
+/*
+ * Like mmu_map(), but never raises: it returns NULL if the access faults, is not to RAM, or hits
+ * a watchpoint. The engine then runs the instruction alone. Nothing has changed that doing so
+ * would not change in the same way.
+ */
+uint8_t *mmu_try_map(struct cpu *cpu, gva_t address, size_t size, enum access access,
+                     enum privilege privilege);
+
+/* Walks for an instruction fetch, and returns the page's host address. Code must be in RAM. */
+uint8_t *mmu_fetch_page(struct cpu *cpu, gva_t address, struct walk *walk);
+
+/* The DR6 bits of the guest's instruction breakpoints at `rip`. */
+uint64_t mmu_instruction_breakpoints(const struct cpu *cpu);

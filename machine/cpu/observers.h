@@ -1,0 +1,58 @@
+/* The breakpoints and watchpoints of whoever watches the guest from outside. */
+#pragma once
+
+#include "machine/cpu/cpu.h"
+
+/* Linux keeps its text and modules in the top 2 GiB, where an address fits a 32-bit immediate. */
+static inline bool is_in_top_2gib(gva_t address)
+{
+    return address >= -(2 * GIB);
+}
+
+struct observers {
+    gva_t *breakpoints; /* sorted, with repeats */
+    size_t breakpoint_count;
+    size_t breakpoint_capacity;
+    /* How many breakpoints have each page offset: [0] below the top 2 GiB, [1] within it. */
+    uint32_t breakpoint_offsets[2][GUEST_PAGE_SIZE];
+    /* Where a breakpoint was last reported, so that running on executes the instruction. */
+    struct position reported_at;
+
+    struct watch_hit *watchpoints;
+    size_t watchpoint_count;
+    size_t watchpoint_capacity;
+    struct watch_hit *hits; /* of the current instruction */
+    size_t hit_count;
+    size_t hit_capacity;
+};
+
+struct observers *observers_create(void);
+void observers_destroy(struct observers *observers);
+
+void observers_add_breakpoint(struct observers *observers, gva_t address);
+void observers_remove_breakpoint(struct observers *observers, gva_t address);
+bool observers_find_breakpoint(const struct observers *observers, gva_t address);
+
+/*
+ * Whether translated code must come back to the run loop before the instruction at `address`.
+ * Below the top 2 GiB one translation serves every address that its page is mapped at, so there
+ * the page offset alone decides.
+ */
+static inline bool observers_may_break(const struct observers *observers, gva_t address)
+{
+    bool is_top = is_in_top_2gib(address);
+    return observers->breakpoint_offsets[is_top][page_offset(address)] &&
+           (!is_top || observers_find_breakpoint(observers, address));
+}
+
+void observers_add_watchpoint(struct observers *observers, struct watch_hit range);
+void observers_remove_watchpoint(struct observers *observers, struct watch_hit range);
+bool observers_is_watched(const struct observers *observers, struct watch_hit access);
+void observers_add_hit(struct observers *observers, struct watch_hit access);
+
+/* Whether `access` is of a kind that `range` watches, and overlaps it. */
+static inline bool watch_matches(struct watch_hit range, struct watch_hit access)
+{
+    return (range.access & access.access) && (access.address - range.address < range.size ||
+                                              range.address - access.address < access.size);
+}

@@ -1,0 +1,144 @@
+/* The run loop: what happens between instructions, and in which order. */
+#include "machine/cpu/emulate/deliver.h"
+#include "machine/cpu/events.h"
+#include "machine/cpu/soft/engine.h"
+
+static void count_delivery(struct cpu *cpu)
+{
+    cpu->position = (struct position){cpu->position.branches + 1, 0};
+    cpu->halted = false;
+    cpu->interrupt_shadow = false;
+    cpu->debug_shadow = false;
+}
+
+static void take_debug_trap(struct cpu *cpu, uint64_t causes)
+{
+    cpu->pending_debug = 0;
+    deliver_debug(cpu, causes);
+    count_delivery(cpu);
+}
+
+static void take_fault(struct cpu *cpu)
+{
+    engine_settle(cpu);
+    /* The instruction did not happen, so neither did its accesses. */
+    cpu->pending_debug = 0;
+    cpu->observers->hit_count = 0;
+    deliver_fault(cpu, cpu->fault);
+    count_delivery(cpu);
+}
+
+/* Delivers the most urgent event that is due (SDM volume 3, table 6-2), if there is one. */
+static bool take_event(struct cpu *cpu)
+{
+    if (cpu->pending_debug && !cpu->debug_shadow) {
+        take_debug_trap(cpu, cpu->pending_debug);
+        return true;
+    }
+    if (cpu->interrupt_shadow) {
+        return false;
+    }
+    if (events_nmi_is_due(cpu)) {
+        cpu->nmi_pending = false;
+        deliver_nmi(cpu);
+    } else if (events_interrupt_is_due(cpu)) {
+        deliver_interrupt(cpu, cpu->board.acknowledge_interrupt(cpu->board.context));
+    } else {
+        return false;
+    }
+    count_delivery(cpu);
+    return true;
+}
+
+static bool take_instruction_breakpoint(struct cpu *cpu)
+{
+    if (!cpu->mmu->has_instruction_breakpoints || (cpu->rflags & FLAG_RF) || cpu->debug_shadow) {
+        return false;
+    }
+    uint64_t hits = mmu_instruction_breakpoints(cpu);
+    if (hits) {
+        take_debug_trap(cpu, hits);
+    }
+    return hits;
+}
+
+static bool reaches_breakpoint(struct cpu *cpu)
+{
+    struct observers *observers = cpu->observers;
+    if (!observers_may_break(observers, cpu->rip) ||
+        position_equal(observers->reported_at, cpu->position) ||
+        !observers_find_breakpoint(observers, cpu->rip)) {
+        return false;
+    }
+    observers->reported_at = cpu->position;
+    return true;
+}
+
+static void step(struct cpu *cpu)
+{
+    bool traps = cpu->rflags & FLAG_TF;
+    bool was_user = cpu->cpl == 3;
+    cpu->interrupt_shadow = false;
+    cpu->debug_shadow = false;
+    cpu->rflags &= ~FLAG_RF;
+    engine_step(cpu);
+    /* A system call or software interrupt that clears TF on its way in also takes no trap. */
+    bool entered_kernel = was_user && cpu->cpl != 3 && !(cpu->rflags & FLAG_TF);
+    if (traps && !entered_kernel) {
+        cpu->pending_debug |= DR6_BS;
+    }
+}
+
+static enum cpu_exit run(struct cpu *cpu, struct position limit)
+{
+    bool must_step = false;
+    for (;;) {
+        if (cpu->observers->hit_count) {
+            return CPU_EXIT_WATCHPOINT;
+        }
+        if (cpu->shut_down) {
+            return CPU_EXIT_SHUTDOWN;
+        }
+        if (cpu->exit_requested) {
+            cpu->exit_requested = false;
+            return CPU_EXIT_REQUESTED;
+        }
+        if (!position_before(cpu->position, limit)) {
+            return CPU_EXIT_LIMIT;
+        }
+        if (take_event(cpu)) {
+            continue;
+        }
+        if (cpu->halted) {
+            return CPU_EXIT_HALTED;
+        }
+        if (take_instruction_breakpoint(cpu)) {
+            continue;
+        }
+        if (reaches_breakpoint(cpu)) {
+            return CPU_EXIT_BREAKPOINT;
+        }
+        if (must_step || events_need_stepping(cpu) || cpu->position.branches == limit.branches) {
+            must_step = false;
+            step(cpu);
+        } else {
+            /* RF ends with the next instruction, and nothing can see it before then. */
+            cpu->rflags &= ~FLAG_RF;
+            must_step = !engine_run(cpu, limit.branches);
+        }
+    }
+}
+
+enum cpu_exit cpu_run(struct cpu *cpu, struct position limit)
+{
+    jmp_buf fault_handler;
+    cpu->fault_handler = &fault_handler;
+    cpu->observers->hit_count = 0;
+    if (_setjmp(fault_handler)) {
+        take_fault(cpu);
+    }
+    enum cpu_exit exit = run(cpu, limit);
+    engine_settle(cpu);
+    cpu->fault_handler = NULL;
+    return exit;
+}

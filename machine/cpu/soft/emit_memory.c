@@ -1,0 +1,140 @@
+/* Memory access through the software TLB. */
+#include "machine/cpu/soft/emit_memory.h"
+
+#include "machine/cpu/soft/emit_flags.h"
+
+#define TLB_ENTRY_SHIFT 5
+_Static_assert(sizeof(struct tlb_entry) == BIT(TLB_ENTRY_SHIFT), "a shift must scale the index");
+
+void emit_offset(struct translation *t, unsigned reg, unsigned size)
+{
+    const struct memory_operand *memory = &t->insn->memory;
+    if (memory->base == BASE_RIP) {
+        emit_code_address(t, reg, translation_next_rip(t) + memory->displacement);
+        if (size < 8) {
+            asm_zero_extend(t->hot, size, reg, rm_register(reg));
+        }
+        return;
+    }
+    if (memory->base == NO_REGISTER && memory->index == NO_REGISTER) {
+        asm_load_constant(t->hot, reg, memory->displacement & size_mask(size));
+        return;
+    }
+    struct rm address =
+        rm_indexed(NO_REGISTER, NO_REGISTER, memory->scale, (int32_t)memory->displacement);
+    if (memory->base != NO_REGISTER) {
+        address.base = emit_register(t, memory->base, HOST_ADDRESS);
+    }
+    if (memory->index != NO_REGISTER) {
+        address.index = emit_register(t, memory->index, HOST_TEMP);
+    }
+    unsigned sum_size = max_u64(size, 4);
+    if (address.index != NO_REGISTER || address.displacement) {
+        asm_lea(t->hot, sum_size, reg, address);
+    } else if (address.base != reg || sum_size < 8) {
+        asm_load(t->hot, sum_size, reg, rm_register(address.base));
+    }
+    if (size == 2) {
+        asm_zero_extend(t->hot, size, reg, rm_register(reg));
+    }
+}
+
+static struct rm segment_field(enum segment_register segment, size_t field)
+{
+    size_t offset = FRAME_OFFSET(cpu.segments) + segment * sizeof(struct segment) + field;
+    return rm_memory(HOST_FRAME, (int32_t)offset);
+}
+
+/* Turns the offset into a linear address. See segments_are_flat() for what 32-bit code assumes. */
+static void emit_segment(struct translation *t, enum segment_register segment)
+{
+    bool has_base = segment == SEG_FS || segment == SEG_GS;
+    if ((t->mode & MODE_32BIT) && segment == SEG_CS) {
+        asm_jump(t->hot, ALWAYS, emit_step_path(t));
+    } else if ((t->mode & MODE_32BIT) && has_base) {
+        asm_test_byte(t->hot, segment_field(segment, offsetof(struct segment, attributes)),
+                      SEGMENT_PRESENT);
+        asm_jump(t->hot, IF_EQUAL, emit_step_path(t));
+    }
+    if (has_base) {
+        asm_alu(t->hot, ALU_ADD, translation_word_size(t), HOST_ADDRESS,
+                segment_field(segment, offsetof(struct segment, base)));
+    }
+}
+
+/* A field of the entry that HOST_TEMP selects. */
+static struct rm entry_field(const struct translation *t, size_t field)
+{
+    size_t table = FRAME_OFFSET(mmu.tlb.entries) +
+                   mode_privilege(t->mode) * (TLB_ENTRIES * sizeof(struct tlb_entry));
+    return rm_indexed(HOST_FRAME, HOST_TEMP, 1, (int32_t)(table + field));
+}
+
+/*
+ * Subtracting the tag leaves the offset in the page, or something huge if the entry is for another
+ * page. So one comparison catches both a miss and an operand that runs into the next page.
+ */
+static void emit_lookup(struct translation *t, struct access_request request, uint32_t record)
+{
+    struct rm tag =
+        entry_field(t, request.access & ACCESS_WRITE ? offsetof(struct tlb_entry, write_tag)
+                                                     : offsetof(struct tlb_entry, read_tag));
+    const uint8_t *miss = t->cold->at;
+    asm_alu(t->cold, ALU_ADD, 8, HOST_ADDRESS, tag);
+    const uint8_t *misaligned = t->cold->at;
+    emit_thunk_call(t->cold, t->engine->thunks.access, record);
+
+    if (request.is_aligned) {
+        asm_test_byte(t->hot, rm_register(HOST_ADDRESS), request.size - 1);
+        asm_jump(t->hot, IF_NOT_EQUAL, misaligned);
+    }
+    asm_rotate_right(t->hot, 4, HOST_TEMP, rm_register(HOST_ADDRESS),
+                     GUEST_PAGE_SHIFT - TLB_ENTRY_SHIFT);
+    asm_alu_constant(t->hot, ALU_AND, 4, rm_register(HOST_TEMP),
+                     (TLB_ENTRIES - 1) << TLB_ENTRY_SHIFT);
+    asm_alu(t->hot, ALU_SUB, 8, HOST_ADDRESS, tag);
+    asm_alu_constant(t->hot, ALU_CMP, 8, rm_register(HOST_ADDRESS),
+                     (int32_t)(GUEST_PAGE_SIZE - request.size));
+    asm_jump(t->hot, IF_ABOVE, miss);
+    asm_alu(t->hot, ALU_ADD, 8, HOST_ADDRESS, entry_field(t, offsetof(struct tlb_entry, host)));
+    asm_jump(t->cold, ALWAYS, t->hot->at);
+}
+
+struct rm emit_access(struct translation *t, struct access_request request)
+{
+    uint32_t record;
+    struct access_site *site = translation_new_site(t, sizeof(*site), &record);
+    site->size = request.size;
+    site->access = request.access;
+    site->segment = request.segment;
+    site->is_aligned = request.is_aligned;
+    site->is_group = request.is_group;
+
+    flags_release_host(t);
+    if (translation_is_stepped(t)) {
+        emit_thunk_call(t->hot, t->engine->thunks.access, record);
+    } else {
+        emit_segment(t, request.segment);
+        emit_lookup(t, request, record);
+    }
+    return rm_memory(HOST_ADDRESS, 0);
+}
+
+struct rm emit_operand_access(struct translation *t)
+{
+    const struct insn *insn = t->insn;
+    const struct operand *operand = insn_memory_operand(insn);
+    /* An unmasked x87 exception suppresses the store, which must then leave the old bytes. */
+    enum access extra = insn->units == UNIT_X87 ? ACCESS_READ : 0;
+    emit_offset(t, HOST_ADDRESS, insn->address_size);
+    return emit_access(t, (struct access_request){.segment = insn->memory.segment,
+                                                  .size = operand->size,
+                                                  .access = operand->access | extra,
+                                                  .is_aligned = insn->is_aligned});
+}
+
+struct rm emit_source(struct translation *t, unsigned index)
+{
+    const struct operand *operand = &t->insn->operands[index];
+    return operand->kind == OPERAND_MEMORY ? emit_operand_access(t) : register_home(operand->reg);
+}

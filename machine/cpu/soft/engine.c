@@ -1,0 +1,257 @@
+#include "machine/cpu/soft/engine.h"
+
+#include "machine/cpu/events.h"
+#include "machine/cpu/soft/emit_integer.h"
+#include "machine/cpu/soft/mode.h"
+#include "machine/cpu/soft/runtime.h"
+#include "machine/cpu/soft/thunks.h"
+#include "machine/cpu/soft/translate.h"
+#include "machine/cpu/soft/units.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/mman.h>
+
+/* Below the engine: a guard page, then room for signal handlers that interrupt translated code. */
+#define SIGNAL_STACK_SIZE (256 * KIB)
+#define MAPPING_SIZE (SIGNAL_STACK_SIZE + sizeof(struct engine))
+
+static struct engine *engine_of(struct cpu *cpu)
+{
+    return (struct engine *)cpu;
+}
+
+/* A zeroed entry matches only the address 0, which belongs in the first. */
+static void disarm_first_jump_entry(struct engine *engine, unsigned mode)
+{
+    engine->jump_caches[mode][0].target = 1;
+}
+
+struct error *engine_create(struct ram *ram, struct cpu_model model, struct cpu_tuning tuning,
+                            struct cpu **cpu)
+{
+    uint8_t *mapping =
+        mmap(NULL, MAPPING_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) {
+        return error_from_errno(errno, "cannot allocate the CPU");
+    }
+    struct engine *engine = (struct engine *)(mapping + SIGNAL_STACK_SIZE);
+    tlb_init(&engine->mmu.tlb, ram, tuning.tlb_entries);
+    struct error *error = mprotect(mapping, GUEST_PAGE_SIZE, PROT_NONE) != 0
+                              ? error_from_errno(errno, "cannot allocate the CPU")
+                              : code_cache_init(&engine->cache, &engine->mmu.tlb,
+                                                tuning.code_cache_bytes, THUNKS_SIZE);
+    if (error) {
+        engine_destroy(&engine->cpu);
+        return error;
+    }
+    engine->cpu.ram = ram;
+    engine->cpu.model = model;
+    engine->cpu.mmu = &engine->mmu;
+    engine->host_mxcsr = MXCSR_DEFAULT;
+    engine->unready_units = ALL_UNITS;
+    engine->block_instructions = tuning.block_instructions
+                                     ? min_u64(tuning.block_instructions, MAX_BLOCK_INSTRUCTIONS)
+                                     : MAX_BLOCK_INSTRUCTIONS;
+    for (unsigned mode = 0; mode < MODE_COUNT; mode++) {
+        disarm_first_jump_entry(engine, mode);
+    }
+    emit_integer_prepare(engine);
+    decoder_init(&engine->decoder, model);
+    thunks_generate(&engine->thunks, engine->cache.memory);
+    *cpu = &engine->cpu;
+    return NULL;
+}
+
+void engine_destroy(struct cpu *cpu)
+{
+    struct engine *engine = engine_of(cpu);
+    code_cache_release(&engine->cache);
+    tlb_release(&engine->mmu.tlb);
+    munmap((uint8_t *)engine - SIGNAL_STACK_SIZE, MAPPING_SIZE);
+}
+
+void engine_flush(struct cpu *cpu)
+{
+    struct engine *engine = engine_of(cpu);
+    code_cache_reset(&engine->cache);
+    for (unsigned mode = 0; mode < MODE_COUNT; mode++) {
+        if (engine->used_modes & BIT(mode)) {
+            memset(engine->jump_caches[mode], 0, sizeof(engine->jump_caches[mode]));
+            disarm_first_jump_entry(engine, mode);
+        }
+    }
+    engine->used_modes = 0;
+    engine->exit_link = 0;
+}
+
+void engine_forget(struct cpu *cpu, gva_t address)
+{
+    code_cache_kill_address(&engine_of(cpu)->cache, address);
+}
+
+void engine_settle(struct cpu *cpu)
+{
+    units_abandon(engine_of(cpu));
+}
+
+/* The fetch key of the page at `address`. A miss walks, and may raise the guest's fault. */
+static uint32_t fetch(struct engine *engine, gva_t address)
+{
+    struct cpu *cpu = &engine->cpu;
+    struct tlb *tlb = &engine->mmu.tlb;
+    bool is_kernel = cpu->cpl != 3;
+    const struct fetch_entry *entry = &tlb->fetches[is_kernel][tlb_fetch_index(address)];
+    if (entry->page != page_start(address)) {
+        struct walk walk;
+        const uint8_t *host = mmu_fetch_page(cpu, address, &walk);
+        tlb_fill_fetch(tlb, is_kernel, address, &walk,
+                       code_cache_key(&engine->cache, host, address));
+    }
+    return entry->key;
+}
+
+static gva_t next_page(gva_t address)
+{
+    return page_start(address) + GUEST_PAGE_SIZE;
+}
+
+/* Fetching the second page of an instruction can evict the first, or write to it. */
+static bool fetch_second_page(struct engine *engine, uint32_t key, uint32_t *second_key)
+{
+    gva_t rip = engine->cpu.rip;
+    *second_key = fetch(engine, next_page(rip));
+    return fetch(engine, rip) == key && fetch(engine, next_page(rip)) == *second_key;
+}
+
+/* Returns NULL if the caller must start again. */
+static const struct block *translate(struct engine *engine, uint32_t key, unsigned mode)
+{
+    struct source source = {.rip = engine->cpu.rip, .mode = mode, .key = key};
+    const struct block *block = NULL;
+    enum decode_result result = translate_block(engine, &source, &block);
+    if (result == DECODE_NEEDS_MORE) {
+        if (!fetch_second_page(engine, key, &source.second_key)) {
+            return NULL;
+        }
+        result = translate_block(engine, &source, &block);
+    }
+    if (result != DECODE_OK) {
+        cpu_raise(&engine->cpu, result == DECODE_INVALID ? VECTOR_UD : VECTOR_GP, 0);
+    }
+    return block;
+}
+
+/* Returns NULL if the caller must start again. */
+static const struct block *try_find_block(struct engine *engine, unsigned mode)
+{
+    if (!code_cache_has_room(&engine->cache)) {
+        engine_flush(&engine->cpu);
+    }
+    gva_t rip = engine->cpu.rip;
+    uint32_t key = fetch(engine, rip);
+    const struct block *block = code_cache_find(&engine->cache, key, code_address_of(rip), mode);
+    if (!block) {
+        return translate(engine, key, mode);
+    }
+    if (block->second_key) {
+        uint32_t second_key;
+        if (!fetch_second_page(engine, key, &second_key)) {
+            return NULL;
+        }
+        if (second_key != block->second_key) {
+            code_cache_kill_page(&engine->cache, key);
+            return NULL;
+        }
+    }
+    return block;
+}
+
+static const struct block *find_block(struct engine *engine, unsigned mode)
+{
+    struct cpu *cpu = &engine->cpu;
+    const struct segment *code = &cpu->segments[SEG_CS];
+    if ((mode & MODE_32BIT) && (!(code->attributes & SEGMENT_BIG) || (uint32_t)code->base != 0)) {
+        cpu_raise(cpu, VECTOR_GP, 0);
+    }
+    for (;;) {
+        const struct block *block = try_find_block(engine, mode);
+        if (block) {
+            return block;
+        }
+        engine->exit_link = 0;
+    }
+}
+
+static void execute(struct engine *engine, const struct block *block, uint64_t budget)
+{
+    struct cpu *cpu = &engine->cpu;
+    engine->code_base = page_start(cpu->rip);
+    engine->flags = flags_to_saved(cpu->rflags);
+    engine->budget = budget;
+    engine->budget_end = cpu->position.branches + budget;
+    engine->steps = cpu->position.steps;
+    engine->steps_budget = budget;
+    engine->leave = LEAVE_AT_ADDRESS;
+    engine->thunks.enter(engine, block->body);
+    if (engine->leave == LEAVE_AT_ADDRESS) {
+        runtime_sync(engine, engine->exit_address, 0);
+    }
+}
+
+/* Lets the jump that just left translated code go straight to `block` next time. */
+static void chain(struct engine *engine, const struct block *block)
+{
+    gva_t rip = engine->cpu.rip;
+    if (engine->exit_link) {
+        code_cache_link(&engine->cache, engine->exit_link, block);
+    }
+    struct jump_cache_entry *entry = &engine->jump_caches[block->mode][rip % JUMP_CACHE_ENTRIES];
+    if (entry->target == rip) {
+        entry->code = block->checked_entry;
+    }
+}
+
+bool engine_run(struct cpu *cpu, uint64_t branch_limit)
+{
+    struct engine *engine = engine_of(cpu);
+    unsigned mode = mode_of(cpu);
+    if (mode & MODE_STEP) {
+        return false;
+    }
+    if (!(mode & MODE_USER)) {
+        units_unload(engine);
+    }
+    const struct block *block = find_block(engine, mode);
+    for (;;) {
+        execute(engine, block, branch_limit - cpu->position.branches);
+        if (engine->leave != LEAVE_AT_ADDRESS) {
+            return engine->leave == LEAVE_EXACT;
+        }
+        /* Only handlers make events due, and they leave for that. Breakpoints are never chained. */
+        if (engine->budget == 0 || observers_may_break(cpu->observers, cpu->rip)) {
+            return true;
+        }
+        block = find_block(engine, mode_of(cpu));
+        chain(engine, block);
+    }
+}
+
+void engine_step(struct cpu *cpu)
+{
+    struct engine *engine = engine_of(cpu);
+    unsigned mode = mode_of(cpu) | MODE_STEP;
+    units_unload(engine);
+    engine->pending_store.size = 0;
+    struct position before = cpu->position;
+    execute(engine, find_block(engine, mode), 1);
+    units_finish_step(engine);
+    if (engine->pending_store.size) {
+        /* It was probed, so it cannot fault. A device sees the position of its instruction. */
+        struct position after = cpu->position;
+        cpu->position = before;
+        mmu_write(cpu, engine->pending_store.address, engine->bounce, engine->pending_store.size,
+                  mode_privilege(mode));
+        cpu->position = after;
+    }
+}

@@ -1,0 +1,191 @@
+/*
+ * The contract between translated code and C.
+ *
+ * Translated code runs with the host's rsp pointing at `struct engine`, so every piece of state is
+ * one displacement away and costs no register. Signal handlers use the memory below it.
+ */
+#pragma once
+
+#include "machine/cpu/emulate/emulate.h"
+#include "machine/cpu/mmu_engine.h"
+#include "machine/cpu/soft/code_cache.h"
+
+struct engine;
+
+/* Host registers with a job of their own. */
+enum {
+    /* The guest's status flags while they are not in the host's: AH as lahf gives it, OF in AL. */
+    HOST_FLAGS = RAX,
+    /* Scratch. This one must be encodable without REX, for instructions that name ah to bh. */
+    HOST_ADDRESS = RBP,
+    HOST_TEMP = R11,
+    /* Branches left to run. It is at least 1 inside a block. */
+    HOST_BUDGET = R15,
+    HOST_FRAME = RSP,
+};
+
+/*
+ * Where a guest register lives: a host register, or NO_REGISTER for its slot in `cpu.gpr`. Those
+ * that instructions use implicitly stay in their namesakes, except rax, which lahf needs.
+ */
+static inline unsigned host_register_of(enum gpr guest)
+{
+    static const uint8_t homes[GPR_COUNT] = {
+        [RAX] = R8,  [RCX] = RCX,        [RDX] = RDX,         [RBX] = RBX,
+        [RSP] = R9,  [RBP] = R10,        [RSI] = RSI,         [RDI] = RDI,
+        [R8] = R14,  [R9] = NO_REGISTER, [R10] = NO_REGISTER, [R11] = NO_REGISTER,
+        [R12] = R12, [R13] = R13,        [R14] = NO_REGISTER, [R15] = NO_REGISTER,
+    };
+    return homes[guest];
+}
+
+#define JUMP_CACHE_ENTRIES 32768
+#define MAX_OPERAND_SIZE 32
+#define SHIFT_COUNTS 64
+#define ALL_UNITS (UNIT_X87 | UNIT_MMX | UNIT_SSE | UNIT_AVX)
+#define X87_UNITS (UNIT_X87 | UNIT_MMX)
+#define VECTOR_UNITS (UNIT_SSE | UNIT_AVX)
+
+/* Where an indirect jump to `target` goes: a block's checked entry, or back to the run loop. */
+struct jump_cache_entry {
+    gva_t target;
+    const uint8_t *code;
+};
+
+/* The guest instruction on whose behalf translated code calls C. Every site record starts so. */
+struct site {
+    code_address_t address;
+    uint8_t steps; /* instructions since the block's start or its last counted branch */
+    uint8_t mode;
+};
+
+struct access_site {
+    struct site site;
+    uint8_t size;
+    uint8_t access;
+    uint8_t segment;
+    bool is_aligned;
+    bool is_group; /* stands for the accesses of several instructions */
+};
+
+struct unit_site {
+    struct site site;
+    uint8_t units;
+};
+
+struct handler_site {
+    struct site site;
+    insn_handler *handler;
+    struct insn insn;
+};
+
+/* Routines that translated code calls or jumps to. Each takes a record's number in HOST_TEMP. */
+struct thunks {
+    /* Call from C. Returns when translated code leaves. */
+    void (*enter)(struct engine *engine, const uint8_t *code);
+    /* Jump: counts a branch to HOST_ADDRESS and leaves. The record is a link, or 0. */
+    const uint8_t *leave_at_link;
+    const uint8_t *leave_at_address; /* likewise, without a record */
+    /* Call. These return with the result in HOST_ADDRESS, or leave. See runtime.h. */
+    const uint8_t *access;
+    const uint8_t *load_units;
+    const uint8_t *run_handler;
+    const uint8_t *jump_miss;
+    const uint8_t *step;
+};
+
+/* Why translated code left. */
+enum leave {
+    LEAVE_AT_ADDRESS, /* `exit_address` is the next instruction */
+    LEAVE_TO_STEP,    /* the state is exact; the instruction at `rip` must run alone */
+    LEAVE_EXACT,      /* the state is exact */
+};
+
+/* A store of a stepped instruction, which waits in `bounce` until the instruction is done. */
+struct pending_store {
+    gva_t address;
+    size_t size;
+};
+
+/* The state before a stepped instruction that may turn out to raise a SIMD exception. */
+struct simd_trial {
+    bool is_running;
+    uint64_t gpr[GPR_COUNT];
+    gva_t rip;
+    uint64_t rflags;
+    struct position position;
+    struct fpu fpu;
+};
+
+enum shift_class {
+    SHIFT_CLASS_ROTATE,
+    SHIFT_CLASS_BYTE,
+    SHIFT_CLASS_WORD,
+    SHIFT_CLASS_OTHER,
+    SHIFT_CLASS_COUNT,
+};
+
+struct engine {
+    struct cpu cpu; /* first, so that registers have short displacements */
+
+    /* Shared with translated code. */
+    gva_t code_base; /* the page that the running relocatable block is mapped at */
+    uint64_t budget;
+    uint32_t flags;
+    /* The STEPS of the block's start are `steps` if the budget still equals `steps_budget`. */
+    uint64_t steps;
+    uint64_t steps_budget;
+    gva_t exit_address;
+    uint32_t exit_link;
+    uint8_t unready_units;   /* enum unit: not loaded, or not yet checked */
+    bool has_vectors_loaded; /* translated code has the guest's ymm registers and MXCSR */
+    uint32_t host_mxcsr;
+    void *host_stack;
+    uint64_t borrowed[2]; /* host registers that an instruction needs as extra scratch */
+    uint64_t held;        /* a value that must outlive a TLB lookup */
+    uint32_t defined_flags[SHIFT_CLASS_COUNT]
+                          [SHIFT_COUNTS]; /* after a shift by cl, as HOST_FLAGS */
+    _Alignas(64) uint8_t bounce[MAX_OPERAND_SIZE];
+
+    /* For C alone. */
+    uint64_t budget_end; /* the branch count at which the budget runs out */
+    enum leave leave;
+    bool has_x87_loaded; /* the host's x87 unit holds the guest's, even while C runs */
+    uint32_t used_modes; /* BIT(mode) for each jump cache that is not empty */
+    unsigned block_instructions;
+    struct pending_store pending_store;
+    struct simd_trial trial;
+    struct thunks thunks;
+    struct decoder decoder;
+    struct code_cache cache;
+
+    _Alignas(64) struct mmu mmu;
+    _Alignas(64) struct jump_cache_entry jump_caches[MODE_COUNT][JUMP_CACHE_ENTRIES];
+};
+
+#define FRAME_OFFSET(field) ((int32_t)offsetof(struct engine, field))
+#define FRAME(field) rm_memory(HOST_FRAME, FRAME_OFFSET(field))
+
+static inline struct rm frame_register(enum gpr reg)
+{
+    return rm_memory(HOST_FRAME, FRAME_OFFSET(cpu.gpr) + (int32_t)(reg * sizeof(uint64_t)));
+}
+
+/* Converts status flags between the layouts of RFLAGS and of HOST_FLAGS. */
+static inline uint32_t flags_to_saved(uint64_t rflags)
+{
+    return (rflags & FLAGS_STATUS & UINT8_MAX) << 8 | !!(rflags & FLAG_OF);
+}
+
+static inline uint64_t flags_from_saved(uint32_t saved)
+{
+    return ((saved >> 8) & FLAGS_STATUS & UINT8_MAX) | (saved & 1 ? FLAG_OF : 0);
+}
+
+static inline enum privilege mode_privilege(unsigned mode)
+{
+    if (mode & MODE_USER) {
+        return PRIVILEGE_USER;
+    }
+    return mode & MODE_KERNEL_AC ? PRIVILEGE_KERNEL_AC : PRIVILEGE_KERNEL;
+}

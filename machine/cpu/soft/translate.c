@@ -1,0 +1,272 @@
+#include "machine/cpu/soft/translate.h"
+
+#include "machine/cpu/fpu/fpu.h"
+#include "machine/cpu/normalize.h"
+#include "machine/cpu/observers.h"
+#include "machine/cpu/soft/emit_branch.h"
+#include "machine/cpu/soft/emit_copy.h"
+#include "machine/cpu/soft/emit_integer.h"
+#include "machine/cpu/soft/emit_stack.h"
+
+#include <assert.h>
+#include <string.h>
+
+/* A block runs on past conditional branches until it is this long. */
+#define SUPERBLOCK_INSTRUCTIONS 24
+
+struct plan {
+    unsigned count;
+    unsigned size;
+    struct insn insns[MAX_BLOCK_INSTRUCTIONS];
+    insn_handler *handlers[MAX_BLOCK_INSTRUCTIONS]; /* NULL for what is translated */
+    uint16_t live_flags[MAX_BLOCK_INSTRUCTIONS];
+};
+
+static bool is_privileged_flag_insn(const struct insn *insn)
+{
+    return insn->mnemonic == ZYDIS_MNEMONIC_CLI || insn->mnemonic == ZYDIS_MNEMONIC_STI ||
+           insn->mnemonic == ZYDIS_MNEMONIC_CLAC || insn->mnemonic == ZYDIS_MNEMONIC_STAC;
+}
+
+/* Returns false if the instruction needs a handler and there is none. */
+static bool choose_handler(const struct insn *insn, unsigned mode, insn_handler **handler)
+{
+    *handler = NULL;
+    switch (insn->form) {
+    case FORM_SIMD:
+    case FORM_X87:
+        *handler = fpu_find_handler(insn);
+        return true;
+    case FORM_SIMD_HANDLER:
+    case FORM_X87_HANDLER:
+    case FORM_STATE_HANDLER:
+        *handler = fpu_find_handler(insn);
+        return *handler;
+    case FORM_DIVIDE:
+        if (!(mode & MODE_STEP)) {
+            return true;
+        }
+        break;
+    case FORM_FLAG:
+        if (!(mode & (MODE_STEP | MODE_USER)) || !is_privileged_flag_insn(insn)) {
+            return true;
+        }
+        break;
+    case FORM_HANDLER:
+    case FORM_BRANCH_HANDLER:
+        break;
+    default:
+        return true;
+    }
+    *handler = emulate_find_handler(insn);
+    return *handler;
+}
+
+static bool is_last_form(enum form form)
+{
+    return form == FORM_JUMP || form == FORM_CALL || form == FORM_RETURN ||
+           form == FORM_BRANCH_HANDLER;
+}
+
+static enum decode_result plan_insn(const struct engine *engine, unsigned mode,
+                                    const uint8_t *bytes, size_t size, struct plan *plan)
+{
+    struct insn *insn = &plan->insns[plan->count];
+    enum decode_result result =
+        decoder_decode(&engine->decoder, !(mode & MODE_32BIT), bytes, size, insn);
+    if (result != DECODE_OK) {
+        return result;
+    }
+    if (!choose_handler(insn, mode, &plan->handlers[plan->count])) {
+        return DECODE_INVALID;
+    }
+    plan->count++;
+    plan->size += insn->length;
+    return DECODE_OK;
+}
+
+static enum decode_result plan_across_pages(const struct engine *engine,
+                                            const struct source *source, struct plan *plan)
+{
+    uint8_t bytes[2 * X86_MAX_INSTRUCTION_SIZE];
+    size_t first_size = page_remaining(source->rip);
+    assert(first_size <= X86_MAX_INSTRUCTION_SIZE);
+    memcpy(bytes, code_cache_bytes(&engine->cache, source->key) + page_offset(source->rip),
+           first_size);
+    memcpy(bytes + first_size, code_cache_bytes(&engine->cache, source->second_key),
+           X86_MAX_INSTRUCTION_SIZE);
+    return plan_insn(engine, source->mode, bytes, first_size + X86_MAX_INSTRUCTION_SIZE, plan);
+}
+
+static enum decode_result plan_block(const struct engine *engine, const struct source *source,
+                                     struct plan *plan)
+{
+    const uint8_t *bytes = code_cache_bytes(&engine->cache, source->key) + page_offset(source->rip);
+    size_t available = page_remaining(source->rip);
+    unsigned limit = source->mode & MODE_STEP ? 1 : engine->block_instructions;
+    for (;;) {
+        enum decode_result result =
+            plan_insn(engine, source->mode, bytes + plan->size, available - plan->size, plan);
+        if (result != DECODE_OK) {
+            return plan->count ? DECODE_OK : result;
+        }
+        enum form form = plan->insns[plan->count - 1].form;
+        if (is_last_form(form) || plan->count == limit || plan->size == available ||
+            (form == FORM_JUMP_IF && plan->count >= SUPERBLOCK_INSTRUCTIONS) ||
+            observers_may_break(engine->cpu.observers, source->rip + plan->size)) {
+            return DECODE_OK;
+        }
+    }
+}
+
+/* Whether it can neither fault nor leave the block, so that nobody sees the flags before it. */
+static bool is_unobserved(const struct insn *insn)
+{
+    switch (insn->form) {
+    case FORM_NOP:
+    case FORM_ADDRESS:
+        return true;
+    case FORM_COPY:
+    case FORM_MOVE:
+    case FORM_EXCHANGE:
+    case FORM_SHIFT:
+    case FORM_BIT_TEST:
+    case FORM_BIT_SCAN:
+        return !insn_memory_operand(insn);
+    default:
+        return false;
+    }
+}
+
+static void find_live_flags(struct plan *plan)
+{
+    uint16_t live = FLAGS_STATUS;
+    for (unsigned i = plan->count; i-- > 0;) {
+        const struct insn *insn = &plan->insns[i];
+        plan->live_flags[i] = live;
+        if (!is_unobserved(insn)) {
+            live = FLAGS_STATUS;
+        } else {
+            live = (live & ~(insn_shifts_by_cl(insn) ? 0 : insn->flags_written)) | insn->flags_read;
+        }
+    }
+}
+
+/* Returns how many instructions it translated. */
+static unsigned emit_insn(struct translation *t)
+{
+    switch (t->insn->form) {
+    case FORM_NOP:
+        break;
+    case FORM_MOVE:
+        emit_move(t);
+        break;
+    case FORM_ADDRESS:
+        emit_load_address(t);
+        break;
+    case FORM_EXCHANGE:
+        emit_exchange(t);
+        break;
+    case FORM_SHIFT:
+        emit_shift(t);
+        break;
+    case FORM_BIT_TEST:
+        emit_bit_test(t);
+        break;
+    case FORM_BIT_SCAN:
+        emit_bit_scan(t);
+        break;
+    case FORM_DIVIDE:
+        emit_divide(t);
+        break;
+    case FORM_FLAG:
+        emit_flag_insn(t);
+        break;
+    case FORM_PUSH:
+        return emit_pushes(t);
+    case FORM_POP:
+        return emit_pops(t);
+    case FORM_LEAVE:
+        emit_leave(t);
+        break;
+    case FORM_JUMP:
+        emit_jump(t);
+        break;
+    case FORM_JUMP_IF:
+        emit_jump_if(t, t->remaining == 1);
+        break;
+    case FORM_CALL:
+        emit_call(t);
+        break;
+    case FORM_RETURN:
+        emit_return(t);
+        break;
+    case FORM_COPY:
+    case FORM_SIMD:
+    case FORM_X87:
+        emit_copy(t);
+        break;
+    default:
+        assert(!"a form that needs a handler");
+    }
+    return 1;
+}
+
+static void emit_body(struct translation *t, const struct plan *plan)
+{
+    for (unsigned i = 0; i < plan->count;) {
+        t->insn = &plan->insns[i];
+        t->remaining = plan->count - i;
+        t->live_flags = plan->live_flags[i];
+        unsigned count = 1;
+        if (plan->handlers[i]) {
+            emit_handler_call(t, plan->handlers[i]);
+        } else {
+            count = emit_insn(t);
+        }
+        bool is_counted = t->insn->form == FORM_JUMP_IF || insn_is_repeated(t->insn);
+        t->steps = is_counted ? 0 : t->steps + count;
+        for (; count > 0; count--) {
+            t->rip += plan->insns[i++].length;
+        }
+    }
+    enum form last = plan->insns[plan->count - 1].form;
+    if (!is_last_form(last) && last != FORM_JUMP_IF) {
+        emit_fall_through(t);
+    }
+}
+
+enum decode_result translate_block(struct engine *engine, const struct source *source,
+                                   const struct block **block)
+{
+    struct plan plan;
+    plan.count = 0;
+    plan.size = 0;
+    enum decode_result result = source->second_key ? plan_across_pages(engine, source, &plan)
+                                                   : plan_block(engine, source, &plan);
+    if (result != DECODE_OK) {
+        return result;
+    }
+    find_live_flags(&plan);
+
+    struct code_cache *cache = &engine->cache;
+    struct block made = {.key = source->key,
+                         .address = code_address_of(source->rip),
+                         .size = plan.size,
+                         .mode = source->mode,
+                         .second_key = source->second_key};
+    struct translation t = {.engine = engine,
+                            .hot = &cache->hot.free,
+                            .cold = &cache->cold.free,
+                            .page = page_start(source->rip),
+                            .is_relocatable = made.address >= 0,
+                            .mode = source->mode,
+                            .flags = {.is_saved = true},
+                            .rip = source->rip};
+    emit_entries(&t, &made);
+    emit_body(&t, &plan);
+    *block = code_cache_add(cache, &made);
+    assert(t.hot->at <= cache->hot.end && t.cold->at <= cache->cold.end &&
+           cache->records.free.at <= cache->records.end);
+    return DECODE_OK;
+}

@@ -1,0 +1,356 @@
+#include "machine/cpu/tlb.h"
+
+#include "base/alloc.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define LAST_LEVEL_SPAN_SHIFT (GUEST_PAGE_SHIFT + PAGING_INDEX_BITS)
+#define UPPER_HALF_FIRST_SLOT (PAGING_ENTRIES / 2)
+#define NO_PAGE UINT64_MAX
+#define ADDRESS_BYTES 6
+
+enum half {
+    LOWER,
+    UPPER,
+};
+
+static enum half half_of(gva_t address)
+{
+    return address >> 63;
+}
+
+static void list_add(struct index_list *list, uint32_t item)
+{
+    if (list->count == list->capacity) {
+        list->items = alloc_grow(list->items, &list->capacity, list->count + 1, sizeof(item));
+    }
+    list->items[list->count++] = item;
+}
+
+static gva_t empty_tag(unsigned index)
+{
+    return (gva_t)(index ^ (TLB_ENTRIES / 2)) << GUEST_PAGE_SHIFT;
+}
+
+static void clear_entry(struct tlb_entry *entry, unsigned index)
+{
+    entry->read_tag = empty_tag(index);
+    entry->write_tag = empty_tag(index);
+}
+
+static void clear_fetch(struct fetch_entry *entry)
+{
+    entry->page = NO_PAGE;
+    entry->key = 0;
+}
+
+static struct fetch_entry *listed_fetch(struct tlb *tlb, uint32_t item)
+{
+    return &tlb->fetches[item / FETCH_ENTRIES][item % FETCH_ENTRIES];
+}
+
+void tlb_init(struct tlb *tlb, const struct ram *ram, size_t capacity)
+{
+    tlb->ram = ram;
+    tlb->capacity = capacity ? max_u64(capacity, 2) : SIZE_MAX;
+    tlb->frames = alloc_zeroed(ram->size / GUEST_PAGE_SIZE * sizeof(struct frame));
+    for (unsigned i = 0; i < PRIVILEGE_COUNT * TLB_ENTRIES; i++) {
+        clear_entry(&tlb->entries[i / TLB_ENTRIES][i % TLB_ENTRIES], i % TLB_ENTRIES);
+    }
+    for (unsigned i = 0; i < 2 * FETCH_ENTRIES; i++) {
+        clear_fetch(listed_fetch(tlb, i));
+    }
+}
+
+void tlb_release(struct tlb *tlb)
+{
+    for (enum half half = LOWER; half <= UPPER; half++) {
+        free(tlb->halves[half].entries.items);
+        free(tlb->halves[half].fetches.items);
+        free(tlb->halves[half].tables.items);
+    }
+    free(tlb->frames);
+}
+
+static void drop_entries(struct tlb *tlb, enum half half)
+{
+    struct index_list *list = &tlb->halves[half].entries;
+    for (size_t i = 0; i < list->count; i++) {
+        unsigned index = list->items[i] % TLB_ENTRIES;
+        struct tlb_entry *entry = &tlb->entries[list->items[i] / TLB_ENTRIES][index];
+        entry->listed &= ~BIT(half);
+        if (half_of(entry->read_tag) == half) {
+            clear_entry(entry, index);
+        }
+    }
+    list->count = 0;
+}
+
+static void drop_fetches(struct tlb *tlb, enum half half)
+{
+    struct index_list *list = &tlb->halves[half].fetches;
+    for (size_t i = 0; i < list->count; i++) {
+        struct fetch_entry *entry = listed_fetch(tlb, list->items[i]);
+        entry->listed &= ~BIT(half);
+        if (half_of(entry->page) == half) {
+            clear_fetch(entry);
+        }
+    }
+    list->count = 0;
+}
+
+/* An aliased table may serve both halves, so it is on the upper list and goes only with that. */
+static void drop_half(struct tlb *tlb, enum half half)
+{
+    drop_entries(tlb, half);
+    drop_fetches(tlb, half);
+    struct index_list *tables = &tlb->halves[half].tables;
+    for (size_t i = 0; i < tables->count; i++) {
+        struct frame *frame = &tlb->frames[tables->items[i]];
+        if (half == UPPER || !frame->is_aliased) {
+            frame->table_level = 0;
+            frame->is_aliased = false;
+        }
+    }
+    tables->count = 0;
+}
+
+void tlb_flush(struct tlb *tlb)
+{
+    drop_half(tlb, LOWER);
+    drop_half(tlb, UPPER);
+    memset(tlb->upper_root_slots, 0, sizeof(tlb->upper_root_slots));
+}
+
+static bool stores_directly(const struct tlb *tlb, const struct tlb_entry *entry, unsigned index,
+                            const struct frame *frame)
+{
+    return entry->write_tag != empty_tag(index) && tlb_frame(tlb, entry->host) == frame;
+}
+
+static bool has_writer(const struct tlb *tlb, const struct frame *frame, unsigned index)
+{
+    for (unsigned privilege = 0; privilege < PRIVILEGE_COUNT; privilege++) {
+        if (stores_directly(tlb, &tlb->entries[privilege][index], index, frame)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+static void revoke_writer(struct tlb *tlb, const struct frame *frame, unsigned index)
+{
+    for (unsigned privilege = 0; privilege < PRIVILEGE_COUNT; privilege++) {
+        struct tlb_entry *entry = &tlb->entries[privilege][index];
+        if (stores_directly(tlb, entry, index, frame)) {
+            entry->write_tag = empty_tag(index);
+        }
+    }
+}
+
+static void protect(struct tlb *tlb, const struct frame *frame)
+{
+    for (unsigned i = 0; i < FRAME_WRITERS; i++) {
+        revoke_writer(tlb, frame, frame->writers[i]);
+    }
+}
+
+/* Bounding a frame's writers is what lets protect() find them without a search. */
+static void admit_writer(struct tlb *tlb, struct frame *frame, unsigned index)
+{
+    if (frame->writers[0] == index || frame->writers[1] == index) {
+        return;
+    }
+    if (has_writer(tlb, frame, frame->writers[0])) {
+        if (frame->writers[1] != frame->writers[0]) {
+            revoke_writer(tlb, frame, frame->writers[1]);
+        }
+        frame->writers[1] = frame->writers[0];
+    }
+    frame->writers[0] = index;
+}
+
+void tlb_set_code_page(struct tlb *tlb, struct frame *frame, uint32_t code_page)
+{
+    frame->code_page = code_page;
+    protect(tlb, frame);
+}
+
+static void track_table(struct tlb *tlb, const void *table, unsigned level, gva_t address)
+{
+    struct frame *frame = tlb_frame(tlb, table);
+    /* The root serves the whole address space, and is tracked with the lower half. */
+    unsigned span_shift = GUEST_PAGE_SHIFT + level * PAGING_INDEX_BITS;
+    gva_t start = level == PAGING_LEVELS ? 0 : address >> span_shift << span_shift;
+    uint32_t table_start = start >> LAST_LEVEL_SPAN_SHIFT;
+    uint32_t number = frame - tlb->frames;
+    if (frame->table_level == 0) {
+        frame->table_level = level;
+        frame->table_start = table_start;
+        list_add(&tlb->halves[half_of(start)].tables, number);
+        protect(tlb, frame);
+    } else if (!frame->is_aliased &&
+               (frame->table_level != level || frame->table_start != table_start)) {
+        frame->is_aliased = true;
+        list_add(&tlb->halves[UPPER].tables, number);
+    }
+}
+
+static void track_walk(struct tlb *tlb, gva_t address, const struct walk *walk)
+{
+    for (unsigned i = 0; i < walk->depth; i++) {
+        track_table(tlb, walk->entries[i], PAGING_LEVELS - i, address);
+    }
+    if (walk->depth && half_of(address) == UPPER) {
+        size_t slot = walk->entries[0] - tlb->root - UPPER_HALF_FIRST_SLOT;
+        tlb->upper_root_slots[slot / 64] |= BIT(slot % 64);
+    }
+}
+
+/* What remains of the upper half still depends on the root. */
+static void drop_lower_half(struct tlb *tlb)
+{
+    drop_half(tlb, LOWER);
+    if (tlb->root) {
+        track_table(tlb, tlb->root, PAGING_LEVELS, 0);
+    }
+}
+
+void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const struct walk *walk,
+              uint8_t *host, bool may_write)
+{
+    if (tlb->halves[LOWER].entries.count + tlb->halves[UPPER].entries.count >= tlb->capacity) {
+        drop_entries(tlb, LOWER);
+        drop_entries(tlb, UPPER);
+    }
+    track_walk(tlb, address, walk);
+
+    unsigned index = tlb_index(address);
+    struct tlb_entry *entry = &tlb->entries[privilege][index];
+    struct frame *frame = tlb_frame(tlb, host);
+    bool is_direct = may_write && !frame->table_level && !frame->code_page;
+    if (is_direct) {
+        admit_writer(tlb, frame, index);
+    }
+    entry->read_tag = page_start(address);
+    entry->write_tag = is_direct ? page_start(address) : empty_tag(index);
+    entry->host = host;
+    entry->may_write = may_write;
+
+    enum half half = half_of(address);
+    if (!(entry->listed & BIT(half))) {
+        entry->listed |= BIT(half);
+        list_add(&tlb->halves[half].entries, privilege * TLB_ENTRIES + index);
+    }
+}
+
+void tlb_fill_fetch(struct tlb *tlb, bool is_kernel, gva_t address, const struct walk *walk,
+                    uint32_t key)
+{
+    if (tlb->halves[LOWER].fetches.count + tlb->halves[UPPER].fetches.count >= tlb->capacity) {
+        drop_fetches(tlb, LOWER);
+        drop_fetches(tlb, UPPER);
+    }
+    track_walk(tlb, address, walk);
+
+    unsigned index = tlb_fetch_index(address);
+    struct fetch_entry *entry = &tlb->fetches[is_kernel][index];
+    entry->page = page_start(address);
+    entry->key = key;
+
+    enum half half = half_of(address);
+    if (!(entry->listed & BIT(half))) {
+        entry->listed |= BIT(half);
+        list_add(&tlb->halves[half].fetches, is_kernel * FETCH_ENTRIES + index);
+    }
+}
+
+void tlb_drop_fetches(struct tlb *tlb, uint32_t key, uint32_t mask)
+{
+    for (enum half half = LOWER; half <= UPPER; half++) {
+        const struct index_list *list = &tlb->halves[half].fetches;
+        for (size_t i = 0; i < list->count; i++) {
+            struct fetch_entry *entry = listed_fetch(tlb, list->items[i]);
+            if ((entry->key & mask) == key) {
+                clear_fetch(entry);
+            }
+        }
+    }
+}
+
+static void drop_page(struct tlb *tlb, gva_t page)
+{
+    unsigned index = tlb_index(page);
+    for (unsigned privilege = 0; privilege < PRIVILEGE_COUNT; privilege++) {
+        if (tlb->entries[privilege][index].read_tag == page) {
+            clear_entry(&tlb->entries[privilege][index], index);
+        }
+    }
+    for (unsigned is_kernel = 0; is_kernel < 2; is_kernel++) {
+        struct fetch_entry *entry = &tlb->fetches[is_kernel][tlb_fetch_index(page)];
+        if (entry->page == page) {
+            clear_fetch(entry);
+        }
+    }
+}
+
+/* Above the last level a whole half goes, which also ends the tracking of tables being freed. */
+static void drop_dependents(struct tlb *tlb, const struct frame *table, unsigned slot)
+{
+    gva_t start = sign_extend((gva_t)table->table_start << LAST_LEVEL_SPAN_SHIFT, ADDRESS_BYTES);
+    bool is_upper = table->table_level == PAGING_LEVELS ? slot >= UPPER_HALF_FIRST_SLOT
+                                                        : half_of(start) == UPPER;
+    if (table->table_level == 1 && !table->is_aliased) {
+        drop_page(tlb, start + slot * GUEST_PAGE_SIZE);
+    } else if (is_upper || table->is_aliased) {
+        tlb_flush(tlb);
+    } else {
+        drop_lower_half(tlb);
+    }
+}
+
+void tlb_prepare_write(struct tlb *tlb, const uint8_t *host, size_t size)
+{
+    const struct frame *frame = tlb_frame(tlb, host);
+    unsigned offset = page_offset((uintptr_t)host);
+    if (frame->code_page) {
+        tlb->before_code_write(tlb->context, frame->code_page, offset, size);
+    }
+    /* Nothing is ever cached through an entry that is not both present and accessed. */
+    const uint64_t in_use = PTE_PRESENT | PTE_ACCESSED;
+    const uint64_t *table = (const uint64_t *)(host - offset);
+    unsigned last = (offset + size - 1) / sizeof(*table);
+    for (unsigned slot = offset / sizeof(*table); frame->table_level && slot <= last; slot++) {
+        if ((table[slot] & in_use) == in_use) {
+            drop_dependents(tlb, frame, slot);
+        }
+    }
+}
+
+static bool maps_upper_half_alike(const struct tlb *tlb, const uint64_t *root)
+{
+    for (unsigned word = 0; word < ARRAY_SIZE(tlb->upper_root_slots); word++) {
+        for (uint64_t bits = tlb->upper_root_slots[word]; bits; bits &= bits - 1) {
+            unsigned slot = UPPER_HALF_FIRST_SLOT + word * 64 + __builtin_ctzll(bits);
+            if (root[slot] != tlb->root[slot]) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+void tlb_switch_root(struct tlb *tlb, const uint64_t *root)
+{
+    if (root == tlb->root) {
+        return;
+    }
+    bool keeps_upper_half = root && tlb->root && maps_upper_half_alike(tlb, root);
+    tlb->root = root;
+    if (keeps_upper_half) {
+        drop_lower_half(tlb);
+    } else {
+        tlb_flush(tlb);
+    }
+}

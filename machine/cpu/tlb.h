@@ -1,0 +1,110 @@
+/*
+ * The coherent TLB: tables that translated code reads, and the bookkeeping that keeps them true.
+ *
+ * A real TLB may be stale until software flushes it. This one may not, because what it holds would
+ * then show in the guest's behaviour. So every page table that an entry depends on is tracked, and
+ * no entry allows a direct store to a tracked table or to translated code. Such stores take the
+ * slow path, which calls tlb_prepare_write() first.
+ */
+#pragma once
+
+#include "machine/cpu/paging.h"
+
+#define TLB_ENTRIES 4096
+#define FETCH_ENTRIES 1024
+#define FRAME_WRITERS 2
+
+/* An empty tag holds a page that belongs in another entry, so that no address can match it. */
+struct tlb_entry {
+    gva_t read_tag;
+    gva_t write_tag;
+    uint8_t *host;
+    bool may_write; /* paging allows a store, even if `write_tag` sends it down the slow path */
+    uint8_t listed; /* BIT(half), for each half whose list has this entry */
+    uint8_t padding[6];
+};
+
+/* Says which translations may run at `page`. The engine chooses the key; 0 means none. */
+struct fetch_entry {
+    gva_t page;
+    uint32_t key;
+    uint8_t listed;
+};
+
+/* What the TLB knows of one page of RAM. */
+struct frame {
+    uint32_t code_page;   /* the engine's number for this frame's translations, or 0 */
+    uint32_t table_start; /* of a last-level table: the address it maps, in units of 2 MiB */
+    uint16_t writers[FRAME_WRITERS]; /* the only indexes whose entries may store here directly */
+    uint8_t table_level;             /* 0 unless tracked as a page table */
+    bool is_aliased;                 /* tracked, and reached in more than one way */
+};
+
+struct index_list {
+    uint32_t *items;
+    size_t count;
+    size_t capacity;
+};
+
+/* A context switch drops the lower half of the address space, and usually keeps the upper. */
+struct tlb_half {
+    struct index_list entries;
+    struct index_list fetches;
+    struct index_list tables; /* frames */
+};
+
+struct tlb {
+    struct tlb_entry entries[PRIVILEGE_COUNT][TLB_ENTRIES];
+    struct fetch_entry fetches[2][FETCH_ENTRIES]; /* for the user, and for the kernel */
+    struct tlb_half halves[2];
+    uint64_t
+        upper_root_slots[PAGING_ENTRIES / 2 / 64]; /* a bit for each that the upper half used */
+    const uint64_t *root;
+    struct frame *frames;
+    const struct ram *ram;
+    size_t capacity;
+
+    /* Tells the engine of a coming store to a frame that has a `code_page`. */
+    void (*before_code_write)(void *context, uint32_t code_page, unsigned offset, unsigned size);
+    void *context;
+};
+
+/* `tlb` is zeroed. With a `capacity`, it is emptied whenever it holds that many entries. */
+void tlb_init(struct tlb *tlb, const struct ram *ram, size_t capacity);
+void tlb_release(struct tlb *tlb);
+
+static inline unsigned tlb_index(gva_t address)
+{
+    return (address >> GUEST_PAGE_SHIFT) % TLB_ENTRIES;
+}
+
+static inline unsigned tlb_fetch_index(gva_t address)
+{
+    return (address >> GUEST_PAGE_SHIFT) % FETCH_ENTRIES;
+}
+
+/* `host` points into RAM. */
+static inline struct frame *tlb_frame(const struct tlb *tlb, const void *host)
+{
+    return &tlb->frames[(size_t)((const uint8_t *)host - tlb->ram->bytes) / GUEST_PAGE_SIZE];
+}
+
+/* These cache a walk whose entries are all marked accessed. `host` is the start of the page. */
+void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const struct walk *walk,
+              uint8_t *host, bool may_write);
+void tlb_fill_fetch(struct tlb *tlb, bool is_kernel, gva_t address, const struct walk *walk,
+                    uint32_t key);
+
+/* Call just before storing `size` bytes within one page of RAM, with no fill in between. */
+void tlb_prepare_write(struct tlb *tlb, const uint8_t *host, size_t size);
+
+/* Sends stores to `frame` down the slow path, from now until `code_page` is cleared. */
+void tlb_set_code_page(struct tlb *tlb, struct frame *frame, uint32_t code_page);
+
+/* Drops the fetch entries whose key, under `mask`, equals `key`. */
+void tlb_drop_fetches(struct tlb *tlb, uint32_t key, uint32_t mask);
+
+/* Keeps what the new top-level table maps in the same way. `root` is NULL if it is not in RAM. */
+void tlb_switch_root(struct tlb *tlb, const uint64_t *root);
+
+void tlb_flush(struct tlb *tlb);
