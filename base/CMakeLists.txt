@@ -3,5 +3,7 @@ recount_layer(base
   buffer.c
   cursor.c
   error.c
+  file.c
+  overlay.c
   escape.c
 )

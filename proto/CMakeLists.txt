@@ -1,0 +1,33 @@
+find_program(PROTOC_C protoc-c REQUIRED)
+pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
+
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+add_custom_command(
+  OUTPUT ${generated}/proto/recording.pb-c.c ${generated}/proto/recording.pb-c.h
+  COMMAND ${PROTOC_C} --proto_path=${PROJECT_SOURCE_DIR} --c_out=${generated} proto/recording.proto
+  DEPENDS recording.proto
+  VERBATIM
+)
+
+recount_layer(proto
+  ${generated}/proto/recording.pb-c.c
+  batch.c
+  checks.c
+  chunk_reader.c
+  chunk_writer.c
+  disk_digest.c
+  framing.c
+  guest_clock.c
+  images.c
+  reader.c
+  stored_disk.c
+)
+target_include_directories(proto SYSTEM PUBLIC ${generated})
+target_link_libraries(proto
+  PUBLIC base PkgConfig::PROTOBUF_C
+  PRIVATE PkgConfig::SODIUM PkgConfig::XXHASH PkgConfig::ZSTD
+)

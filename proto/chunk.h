@@ -1,0 +1,61 @@
+/*
+ * The container: a preamble, then chunks, each one compressed message with a hash that links it to
+ * everything before. This module tells a cut file (ERROR_TRUNCATED) from an altered one
+ * (ERROR_DAMAGED) and from a foreign or newer one (ERROR_FAILED). It knows nothing of the order of
+ * chunks. One thread at a time uses a writer or a reader, except as noted.
+ */
+#pragma once
+
+#include "base/error.h"
+#include "proto/recording.pb-c.h"
+
+#define FORMAT_VERSION 1
+#define CHUNK_MAX_MESSAGE_SIZE (16 * MIB)
+
+/* The kinds are the Recount__ChunkKind values. */
+typedef Recount__ChunkKind chunk_kind;
+
+struct chunk_writer;
+
+/* Creates `path` for its owner alone, and fails if it exists. */
+struct error *chunk_writer_create(const char *path, struct chunk_writer **writer) MUST_CHECK;
+void chunk_writer_close(struct chunk_writer *writer);
+
+/* Closes the file and removes it. */
+void chunk_writer_discard(struct chunk_writer *writer);
+
+/* After a failure the file is a valid cut recording, and must get no further chunk. */
+struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
+                          const ProtobufCMessage *message) MUST_CHECK;
+
+/* Makes what has been written durable. Another thread may be writing meanwhile. */
+struct error *chunk_writer_sync(const struct chunk_writer *writer) MUST_CHECK;
+
+struct chunk_reader;
+
+/* A chunk whose hash is right. The next one starts at `end`. */
+struct chunk {
+    chunk_kind kind;
+    uint64_t offset;
+    uint64_t end;
+};
+
+/* Checks the preamble, and stores the offset of the first chunk. */
+struct error *chunk_reader_open(const char *path, struct chunk_reader **reader,
+                                uint64_t *first) MUST_CHECK;
+void chunk_reader_close(struct chunk_reader *reader);
+
+/* Reads the chunk at `offset`, and checks it against the hash that precedes it. */
+struct error *chunk_read(struct chunk_reader *reader, uint64_t offset,
+                         struct chunk *chunk) MUST_CHECK;
+
+/* Decodes the chunk that was read last. Release the result with chunk_free_message(). */
+struct error *chunk_decode(struct chunk_reader *reader, ProtobufCMessage **message) MUST_CHECK;
+void chunk_free_message(void *message);
+
+/* Fails unless the file ends with the chunk that was read last. */
+struct error *chunk_expect_end(struct chunk_reader *reader) MUST_CHECK;
+
+/* Errors about the chunk that was read last: it is malformed, or uses something unknown. */
+struct error *chunk_damaged(const struct chunk_reader *reader, const char *problem) RETURNS_ERROR;
+struct error *chunk_too_new(const struct chunk_reader *reader, const char *thing) RETURNS_ERROR;

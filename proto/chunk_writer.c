@@ -1,0 +1,127 @@
+#include "base/alloc.h"
+#include "base/file.h"
+#include "proto/framing.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <zstd.h>
+
+/* The guest waits while images are stored. Events are few, and have a thread of their own. */
+#define IMAGE_LEVEL 1
+#define EVENTS_LEVEL 3
+
+struct chunk_writer {
+    char *path;
+    int fd;
+    uint64_t size;
+    struct link link;
+    ZSTD_CCtx *compressor;
+    struct buffer message;
+    struct buffer chunk;
+};
+
+static struct error *append(struct chunk_writer *writer, const void *data, size_t size)
+{
+    struct error *error = file_write(writer->fd, writer->path, writer->size, data, size, NULL);
+    writer->size += size;
+    return error;
+}
+
+/* Makes the file's name durable, where the directory lets us. */
+static void sync_directory(const char *path)
+{
+    char *copy = alloc_string(path);
+    int fd = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd >= 0) {
+        fsync(fd);
+        close(fd);
+    }
+    free(copy);
+}
+
+struct error *chunk_writer_create(const char *path, struct chunk_writer **writer)
+{
+    struct error *error = framing_init();
+    if (error) {
+        return error;
+    }
+    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (fd < 0) {
+        return errno == EEXIST
+                   ? error_new(ERROR_FAILED, "%s already exists; choose another output", path)
+                   : error_from_errno(errno, "cannot create %s", path);
+    }
+    sync_directory(path);
+    struct preamble preamble = framing_preamble(FORMAT_VERSION);
+    struct chunk_writer *created = alloc_zeroed(sizeof(*created));
+    created->path = alloc_string(path);
+    created->fd = fd;
+    created->link = preamble.link;
+    created->compressor = ZSTD_createCCtx();
+    error = created->compressor ? append(created, &preamble, sizeof(preamble))
+                                : error_from_errno(ENOMEM, "cannot write %s", path);
+    if (error) {
+        chunk_writer_discard(created);
+        return error;
+    }
+    *writer = created;
+    return NULL;
+}
+
+void chunk_writer_close(struct chunk_writer *writer)
+{
+    if (writer) {
+        close(writer->fd);
+        ZSTD_freeCCtx(writer->compressor);
+        buffer_free(&writer->message);
+        buffer_free(&writer->chunk);
+        free(writer->path);
+        free(writer);
+    }
+}
+
+void chunk_writer_discard(struct chunk_writer *writer)
+{
+    unlink(writer->path);
+    chunk_writer_close(writer);
+}
+
+struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
+                          const ProtobufCMessage *message)
+{
+    size_t message_size = protobuf_c_message_get_packed_size(message);
+    if (message_size > CHUNK_MAX_MESSAGE_SIZE) {
+        return error_from_errno(EMSGSIZE, "cannot write %s", writer->path);
+    }
+    writer->message.size = 0;
+    protobuf_c_message_pack(message, buffer_extend(&writer->message, message_size));
+
+    struct chunk_header header = {.kind = kind, .encoding = ENCODING_ZSTD};
+    size_t room = ZSTD_compressBound(message_size);
+    writer->chunk.size = 0;
+    uint8_t *chunk = buffer_extend(&writer->chunk, sizeof(header) + room + LINK_SIZE);
+    uint8_t *payload = chunk + sizeof(header);
+    int level = kind == RECOUNT__CHUNK_KIND__CHUNK_EVENTS ? EVENTS_LEVEL : IMAGE_LEVEL;
+    size_t size = ZSTD_compressCCtx(writer->compressor, payload, room, writer->message.data,
+                                    message_size, level);
+    if (ZSTD_isError(size)) {
+        return error_new(ERROR_FAILED, "cannot compress %s: %s", writer->path,
+                         ZSTD_getErrorName(size));
+    }
+
+    header.size = size;
+    header.check = framing_header_check(&writer->link, &header);
+    writer->link = framing_link(&writer->link, &header, payload);
+    memcpy(chunk, &header, sizeof(header));
+    memcpy(payload + size, &writer->link, LINK_SIZE);
+    return append(writer, chunk, sizeof(header) + size + LINK_SIZE);
+}
+
+struct error *chunk_writer_sync(const struct chunk_writer *writer)
+{
+    return fdatasync(writer->fd) ? error_from_errno(errno, "cannot write %s", writer->path) : NULL;
+}

@@ -1,0 +1,48 @@
+#include "proto/framing.h"
+
+#include <sodium.h>
+#include <string.h>
+
+_Static_assert(sizeof(struct preamble) == 44 && sizeof(struct chunk_header) == 12,
+               "these are written as they are");
+
+struct error *framing_init(void)
+{
+    return sodium_init() < 0 ? error_new(ERROR_FAILED, "cannot initialise libsodium") : NULL;
+}
+
+static struct link hash_after(const struct link *previous, const void *header, size_t header_size,
+                              const void *payload, size_t payload_size)
+{
+    struct link link;
+    crypto_generichash_blake2b_state state;
+    crypto_generichash_blake2b_init(&state, NULL, 0, LINK_SIZE);
+    crypto_generichash_blake2b_update(&state, previous->bytes, LINK_SIZE);
+    crypto_generichash_blake2b_update(&state, header, header_size);
+    crypto_generichash_blake2b_update(&state, payload, payload_size);
+    crypto_generichash_blake2b_final(&state, link.bytes, LINK_SIZE);
+    return link;
+}
+
+struct preamble framing_preamble(uint32_t version)
+{
+    struct preamble preamble = {.version = version};
+    memcpy(preamble.magic, MAGIC, MAGIC_SIZE);
+    crypto_generichash_blake2b(preamble.link.bytes, LINK_SIZE, (const uint8_t *)&preamble,
+                               offsetof(struct preamble, link), NULL, 0);
+    return preamble;
+}
+
+uint32_t framing_header_check(const struct link *previous, const struct chunk_header *header)
+{
+    struct link hash = hash_after(previous, header, offsetof(struct chunk_header, check), "", 0);
+    uint32_t check;
+    memcpy(&check, hash.bytes, sizeof(check));
+    return check;
+}
+
+struct link framing_link(const struct link *previous, const struct chunk_header *header,
+                         const void *payload)
+{
+    return hash_after(previous, header, sizeof(*header), payload, header->size);
+}

@@ -1,0 +1,39 @@
+/* The bytes around each message, shared by the two halves of chunk.h. All are little-endian. */
+#pragma once
+
+#include "proto/chunk.h"
+
+#define LINK_SIZE 32
+#define MAGIC "\x89RECOUNT"
+#define MAGIC_SIZE 8
+
+/* Sealed recordings will need another. */
+#define ENCODING_ZSTD 1
+
+/* Every chunk follows a link: the first follows the preamble's. */
+struct link {
+    uint8_t bytes[LINK_SIZE];
+};
+
+/* The same in every version, so that any reader can tell a newer version from damage. */
+struct preamble {
+    uint8_t magic[MAGIC_SIZE];
+    uint32_t version;
+    struct link link;
+};
+
+/* It has a check of its own, or a damaged size would look like a cut file. */
+struct chunk_header {
+    uint16_t kind;
+    uint16_t encoding;
+    uint32_t size;
+    uint32_t check;
+};
+
+/* Must succeed before anything is hashed. */
+struct error *framing_init(void) MUST_CHECK;
+
+struct preamble framing_preamble(uint32_t version);
+uint32_t framing_header_check(const struct link *previous, const struct chunk_header *header);
+struct link framing_link(const struct link *previous, const struct chunk_header *header,
+                         const void *payload);

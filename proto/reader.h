@@ -1,0 +1,45 @@
+/*
+ * Reading a recording from front to back. Everything that this module hands out has passed its
+ * hash and is well formed and in order; whether it is true, only a replay can tell. Errors have the
+ * kinds that chunk.h describes. One thread uses a reader.
+ */
+#pragma once
+
+#include "proto/batch.h"
+#include "proto/stored_disk.h"
+
+#define RECORDING_MAX_DISKS 16
+#define RECORDING_MAC_SIZE 6
+
+struct reader;
+
+/* What has been read so far. The reader owns all of it. */
+struct recording {
+    Recount__Config *config;
+    struct buffer kernel;
+    struct buffer initrd;
+    struct stored_disk disks[RECORDING_MAX_DISKS];
+    uint64_t start_time;  /* nanoseconds since 1970 */
+    uint64_t image_bytes; /* of the file, up to the log */
+    uint64_t log_bytes;
+    struct mark last_mark;
+    Recount__End *end; /* NULL until it is reached */
+};
+
+/* Reads and checks everything up to the first event. Disk content stays in the file. */
+struct error *reader_open(const char *path, struct reader **reader) MUST_CHECK;
+void reader_close(struct reader *reader);
+
+struct recording *reader_recording(struct reader *reader);
+
+/* Gives the next batch, valid until the next call, or NULL at the end of a complete recording. */
+struct error *reader_next(struct reader *reader, const struct batch **batch) MUST_CHECK;
+
+/* "power-off", "reset", "escape-key", "signal" or "console-closed". NULL if it is none. */
+const char *end_reason_name(Recount__EndReason reason);
+
+/* Whether the guest ended the run itself, so that the last mark has `machine_stopped`. */
+static inline bool end_reason_is_guest(Recount__EndReason reason)
+{
+    return reason == RECOUNT__END_REASON__END_POWER_OFF || reason == RECOUNT__END_REASON__END_RESET;
+}
