@@ -1,0 +1,24 @@
+# Its pkg-config file asks for GLib's development package, which nothing here needs.
+find_library(SLIRP_LIBRARY slirp REQUIRED)
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+
+recount_layer(recorder
+  console.c
+  disk_check.c
+  disk_image.c
+  disk_queue.c
+  door.c
+  escape_keys.c
+  journal.c
+  loop.c
+  mailbox.c
+  network.c
+  recorder.c
+  terminal.c
+  timekeeper.c
+  worker.c
+)
+target_link_libraries(recorder
+  PUBLIC base machine proto Threads::Threads
+  PRIVATE ${SLIRP_LIBRARY} PkgConfig::SODIUM
+)

@@ -1,0 +1,123 @@
+#include "recorder/disk_queue.h"
+
+#include "base/alloc.h"
+#include "recorder/mailbox.h"
+
+#include <stdlib.h>
+
+struct disk_queue {
+    struct disk_image *const *images;
+    struct doorbell *cpu;
+    struct worker worker;
+    struct mailbox submitted;
+    struct mailbox done;
+    size_t outstanding;
+};
+
+static void carry_out(struct disk_queue *queue, struct disk_job *job)
+{
+    const struct disk_request *request = &job->request;
+    struct disk_image *image = queue->images[request->disk];
+    switch (request->operation) {
+    case DISK_READ:
+        job->data = alloc_resize(NULL, request->size, 1);
+        job->error = disk_image_read(image, request->offset, job->data, request->size);
+        break;
+    case DISK_WRITE:
+        job->error =
+            disk_image_write(image, request->offset, job->data, request->size, &job->written);
+        break;
+    case DISK_FLUSH:
+        job->error = disk_image_flush(image);
+        break;
+    }
+}
+
+static void *run_worker(void *context)
+{
+    struct disk_queue *queue = context;
+    while (!queue->worker.stopping) {
+        struct disk_job job;
+        if (mailbox_take(&queue->submitted, &job, sizeof(job))) {
+            carry_out(queue, &job);
+            mailbox_post(&queue->done, &job, sizeof(job));
+        } else {
+            doorbell_wait(&queue->worker.bell, WAIT_FOREVER);
+        }
+    }
+    return NULL;
+}
+
+struct error *disk_queue_start(struct disk_image *const *images, struct doorbell *cpu,
+                               struct disk_queue **queue)
+{
+    struct disk_queue *started = alloc_zeroed(sizeof(*started));
+    started->images = images;
+    started->cpu = cpu;
+    mailbox_init(&started->submitted, SIZE_MAX, NULL, &started->worker.bell);
+    mailbox_init(&started->done, SIZE_MAX, NULL, cpu);
+    struct error *error = worker_start(&started->worker, run_worker, started);
+    if (error) {
+        disk_queue_destroy(started);
+        return error;
+    }
+    *queue = started;
+    return NULL;
+}
+
+void disk_queue_destroy(struct disk_queue *queue)
+{
+    if (!queue) {
+        return;
+    }
+    struct disk_job job;
+    while (disk_queue_await(queue, &job)) {
+        disk_job_free(&job);
+    }
+    worker_stop(&queue->worker);
+    mailbox_free(&queue->submitted);
+    mailbox_free(&queue->done);
+    free(queue);
+}
+
+void disk_queue_submit(struct disk_queue *queue, const struct disk_request *request)
+{
+    struct disk_job job = {.request = *request};
+    job.request.data = NULL;
+    if (request->operation == DISK_WRITE) {
+        job.data = alloc_copy(request->data, request->size);
+    }
+    queue->outstanding++;
+    mailbox_post(&queue->submitted, &job, sizeof(job));
+}
+
+bool disk_queue_is_busy(const struct disk_queue *queue)
+{
+    return queue->outstanding > 0;
+}
+
+bool disk_queue_take(struct disk_queue *queue, struct disk_job *job)
+{
+    if (!mailbox_take(&queue->done, job, sizeof(*job))) {
+        return false;
+    }
+    queue->outstanding--;
+    return true;
+}
+
+bool disk_queue_await(struct disk_queue *queue, struct disk_job *job)
+{
+    while (disk_queue_is_busy(queue)) {
+        if (disk_queue_take(queue, job)) {
+            return true;
+        }
+        doorbell_wait(queue->cpu, WAIT_FOREVER);
+    }
+    return false;
+}
+
+void disk_job_free(struct disk_job *job)
+{
+    free(job->data);
+    error_free(job->error);
+}

@@ -1,0 +1,210 @@
+/* Each source of nondeterminism: taken from the host, logged, and given to the machine. */
+#include "recorder/state.h"
+
+#include "base/alloc.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+
+/* What a crash can lose is this, plus one slice and the time to write a chunk. */
+#define MARK_INTERVAL (NS_PER_SECOND * 6 / 10)
+
+/* Inputs at one position. A flood must not keep the guest from running, or a mark from being made.
+ */
+#define MAX_BURST 256
+
+static uint64_t branches_now(const struct recorder *recorder)
+{
+    return machine_position(recorder->machine).branches;
+}
+
+struct checked_state door_observe(struct recorder *recorder)
+{
+    struct guest_registers registers;
+    const struct cpu *cpu = machine_cpu(recorder->machine);
+    const struct ram *ram = machine_ram(recorder->machine);
+    cpu_get_registers(cpu, &registers);
+    return (struct checked_state){registers.rip, cpu_digest(cpu), ram->bytes, ram->size};
+}
+
+static void log_answer(struct recorder *recorder, struct event event, const void *data)
+{
+    if (!recorder->journal) {
+        return;
+    }
+    event.branches = branches_now(recorder);
+    journal_add(recorder->journal, event, data);
+    if (journal_needs_mark(recorder->journal)) {
+        machine_request_stop(recorder->machine);
+    }
+}
+
+/* Comes before the input is made, since making it can lead the machine to ask something. */
+static void log_input(struct recorder *recorder, enum event_kind kind, const void *data,
+                      size_t size)
+{
+    if (!recorder->journal) {
+        return;
+    }
+    struct checked_state state = door_observe(recorder);
+    struct event event = {
+        .kind = kind,
+        .branches = branches_now(recorder),
+        .check = checks_add_input(&recorder->checks, &state),
+        .size = size,
+    };
+    journal_add(recorder->journal, event, data);
+}
+
+static uint64_t read_clock(void *context)
+{
+    struct recorder *recorder = context;
+    uint64_t branches = branches_now(recorder);
+    struct clock_correction correction;
+    if (timekeeper_correct(&recorder->time, branches, recorder_now(recorder), &correction)) {
+        log_answer(recorder, (struct event){EVENT_CLOCK, .correction = correction}, NULL);
+    }
+    return guest_clock_read(&recorder->time.clock, branches);
+}
+
+static void read_random(void *context, void *bytes, size_t size)
+{
+    struct recorder *recorder = context;
+    for (size_t i = 0; i < size; i++) {
+        if (!recorder->random_left) {
+            randombytes_buf(recorder->random_pool, RANDOM_POOL_SIZE);
+            recorder->random_left = RANDOM_POOL_SIZE;
+        }
+        ((uint8_t *)bytes)[i] = recorder->random_pool[--recorder->random_left];
+    }
+    if (size) {
+        log_answer(recorder, (struct event){EVENT_RANDOM, .size = size}, bytes);
+    }
+}
+
+static void write_console(void *context, const uint8_t *bytes, size_t size)
+{
+    struct recorder *recorder = context;
+    if (recorder->journal) {
+        checks_add_console(&recorder->checks, bytes, size);
+    }
+    console_write(recorder->console, bytes, size);
+    if (console_is_congested(recorder->console)) {
+        machine_request_stop(recorder->machine);
+    }
+}
+
+static void send_frame(void *context, const uint8_t *frame, size_t size)
+{
+    struct recorder *recorder = context;
+    if (recorder->journal) {
+        checks_add_frame(&recorder->checks, frame, size);
+    }
+    network_send(recorder->network, frame, size);
+}
+
+static void submit_disk(void *context, const struct disk_request *request)
+{
+    struct recorder *recorder = context;
+    disk_queue_submit(recorder->disks, request);
+}
+
+struct machine_host door_host(struct recorder *recorder)
+{
+    return (struct machine_host){
+        .context = recorder,
+        .read_clock = read_clock,
+        .read_random = read_random,
+        .write_console = write_console,
+        .send_frame = send_frame,
+        .submit_disk = submit_disk,
+    };
+}
+
+static bool deliver_timer(struct recorder *recorder, uint64_t now)
+{
+    uint64_t deadline = machine_timer_deadline(recorder->machine);
+    if (deadline > now) {
+        return false;
+    }
+    log_input(recorder, EVENT_TIMER, NULL, 0);
+    guest_clock_reach(&recorder->time.clock, branches_now(recorder), deadline);
+    machine_input_timer(recorder->machine);
+    return true;
+}
+
+static bool deliver_console(struct recorder *recorder)
+{
+    struct mailbox *input = console_input(recorder->console);
+    size_t size;
+    const uint8_t *bytes = mailbox_peek(input, &size);
+    size = bytes ? min_u64(size, machine_console_room(recorder->machine)) : 0;
+    if (!size) {
+        return false;
+    }
+    log_input(recorder, EVENT_CONSOLE, bytes, size);
+    machine_input_console(recorder->machine, bytes, size);
+    mailbox_consume(input, size);
+    return true;
+}
+
+static bool deliver_frame(struct recorder *recorder)
+{
+    if (!recorder->network || !network_has_frame(recorder->network) ||
+        !machine_can_receive_frame(recorder->machine)) {
+        return false;
+    }
+    size_t size;
+    const uint8_t *frame = network_receive(recorder->network, &size);
+    log_input(recorder, EVENT_FRAME, frame, size);
+    machine_input_frame(recorder->machine, frame, size);
+    return true;
+}
+
+void door_report_disk(struct recorder *recorder, const struct disk_job *job)
+{
+    if (job->error && !recorder->disk_error_shown) {
+        char *message = alloc_format("%s; the guest gets an I/O error", job->error->message);
+        recorder->settings->notify(message);
+        recorder->disk_error_shown = true;
+        free(message);
+    }
+}
+
+static bool deliver_disk(struct recorder *recorder)
+{
+    struct disk_job job;
+    if (!disk_queue_take(recorder->disks, &job)) {
+        return false;
+    }
+    door_report_disk(recorder, &job);
+    log_input(recorder, job.error ? EVENT_DISK_ERROR : EVENT_DISK, NULL, job.written);
+    machine_input_disk(recorder->machine, !job.error, job.error ? NULL : job.data);
+    disk_job_free(&job);
+    return true;
+}
+
+bool door_deliver(struct recorder *recorder, uint64_t now)
+{
+    bool delivered = deliver_timer(recorder, now);
+    delivered |= deliver_console(recorder);
+    for (int i = 0; i < MAX_BURST && (deliver_disk(recorder) || deliver_frame(recorder)); i++) {
+        delivered = true;
+    }
+    return delivered;
+}
+
+void door_mark(struct recorder *recorder, uint64_t now, bool machine_stopped)
+{
+    struct checked_state state = door_observe(recorder);
+    struct mark mark = {
+        .position = machine_position(recorder->machine),
+        .elapsed = now,
+        .check = checks_for_mark(&recorder->checks, &state, recorder->next_memory_slice),
+        .machine_stopped = machine_stopped,
+    };
+    journal_mark(recorder->journal, &mark);
+    recorder->next_memory_slice++;
+    recorder->next_memory_slice %= checks_slice_count(state.memory_size);
+    recorder->next_mark_time = now + MARK_INTERVAL;
+}

@@ -1,0 +1,130 @@
+#include "recorder/journal.h"
+
+#include "base/alloc.h"
+#include "recorder/mailbox.h"
+
+#include <stdlib.h>
+
+/* Both leave room for whatever the current instruction still adds. */
+#define FULL_BATCH_EVENTS (BATCH_MAX_EVENTS / 8)
+#define FULL_BATCH_BYTES MIB
+
+#define MAX_WAITING_BATCHES 2
+
+struct journal {
+    struct chunk_writer *file;
+    struct doorbell *cpu;
+    struct batch batch;
+    struct mailbox batches;
+    struct worker writer;
+    struct worker syncer;
+    _Atomic(struct error *) error;
+};
+
+static void note_result(struct journal *journal, struct error *error)
+{
+    struct error *none = NULL;
+    if (error && !atomic_compare_exchange_strong(&journal->error, &none, error)) {
+        error_free(error);
+    } else if (error) {
+        doorbell_ring(journal->cpu);
+    }
+}
+
+static void write_waiting(struct journal *journal)
+{
+    struct batch batch;
+    while (mailbox_take(&journal->batches, &batch, sizeof(batch))) {
+        if (!journal_has_failed(journal)) {
+            note_result(journal, batch_write(&batch, journal->file));
+            doorbell_ring(&journal->syncer.bell);
+        }
+        batch_free(&batch);
+    }
+}
+
+static void *run_writer(void *context)
+{
+    struct journal *journal = context;
+    while (!journal->writer.stopping) {
+        doorbell_wait(&journal->writer.bell, WAIT_FOREVER);
+        write_waiting(journal);
+    }
+    write_waiting(journal);
+    return NULL;
+}
+
+static void *run_syncer(void *context)
+{
+    struct journal *journal = context;
+    while (!journal->syncer.stopping) {
+        note_result(journal, chunk_writer_sync(journal->file));
+        doorbell_wait(&journal->syncer.bell, WAIT_FOREVER);
+    }
+    return NULL;
+}
+
+struct error *journal_start(struct chunk_writer *writer, struct doorbell *cpu,
+                            struct journal **journal)
+{
+    struct journal *started = alloc_zeroed(sizeof(*started));
+    started->file = writer;
+    started->cpu = cpu;
+    mailbox_init(&started->batches, MAX_WAITING_BATCHES * sizeof(struct batch), cpu,
+                 &started->writer.bell);
+    struct error *error = worker_start(&started->syncer, run_syncer, started);
+    if (!error) {
+        error = worker_start(&started->writer, run_writer, started);
+    }
+    if (error) {
+        return error_first(error, journal_finish(started, NULL));
+    }
+    *journal = started;
+    return NULL;
+}
+
+void journal_add(struct journal *journal, struct event event, const void *data)
+{
+    batch_add(&journal->batch, event, data);
+}
+
+bool journal_needs_mark(const struct journal *journal)
+{
+    return journal->batch.count >= FULL_BATCH_EVENTS ||
+           journal->batch.data.size >= FULL_BATCH_BYTES;
+}
+
+void journal_mark(struct journal *journal, const struct mark *mark)
+{
+    journal->batch.mark = *mark;
+    mailbox_post(&journal->batches, &journal->batch, sizeof(journal->batch));
+    journal->batch = (struct batch){.origin = mark->position.branches};
+}
+
+bool journal_is_congested(const struct journal *journal)
+{
+    return mailbox_is_full(&journal->batches);
+}
+
+bool journal_has_failed(const struct journal *journal)
+{
+    return atomic_load(&journal->error) != NULL;
+}
+
+struct error *journal_finish(struct journal *journal, const Recount__End *end)
+{
+    if (!journal) {
+        return NULL;
+    }
+    worker_stop(&journal->writer);
+    if (end && !journal_has_failed(journal)) {
+        note_result(journal,
+                    chunk_write(journal->file, RECOUNT__CHUNK_KIND__CHUNK_END, &end->base));
+    }
+    worker_stop(&journal->syncer);
+    struct error *error = error_first(journal->error, chunk_writer_sync(journal->file));
+    batch_free(&journal->batch);
+    mailbox_free(&journal->batches);
+    free(journal);
+    return error;
+}

@@ -1,0 +1,34 @@
+/*
+ * The log on its way to the disk. The CPU's thread, which calls everything here, only fills
+ * batches. One thread encodes, hashes and writes them, and another waits for the disk, so that a
+ * slow fsync holds up neither.
+ */
+#pragma once
+
+#include "proto/batch.h"
+#include "recorder/worker.h"
+
+struct journal;
+
+/* Borrows `writer`, which has had everything up to the first event. */
+struct error *journal_start(struct chunk_writer *writer, struct doorbell *cpu,
+                            struct journal **journal) MUST_CHECK;
+
+void journal_add(struct journal *journal, struct event event, const void *data);
+
+/* Whether the events since the last mark are as many as a batch should hold. */
+bool journal_needs_mark(const struct journal *journal);
+
+/* Ends the batch, and sends it on its way. */
+void journal_mark(struct journal *journal, const struct mark *mark);
+
+/* Whether the guest should wait, so as not to run ahead of the file. */
+bool journal_is_congested(const struct journal *journal);
+
+bool journal_has_failed(const struct journal *journal);
+
+/*
+ * Writes what has been marked, then `end` unless that is NULL, waits for the disk, and frees the
+ * journal. Returns the first failure that it ever had.
+ */
+struct error *journal_finish(struct journal *journal, const Recount__End *end) MUST_CHECK;

@@ -1,0 +1,136 @@
+/* The CPU's thread: run a slice, let inputs in, sleep when there is nothing to do. */
+#include "recorder/state.h"
+
+#include "base/alloc.h"
+#include "proto/reader.h"
+
+#include <stdlib.h>
+
+/* While the disk is working, its answer is looked for this often. */
+#define SHORT_SLICE_BRANCHES (SLICE_BRANCHES / 8)
+
+static struct position slice_end(const struct recorder *recorder, struct position position)
+{
+    uint64_t length = disk_queue_is_busy(recorder->disks) ? SHORT_SLICE_BRANCHES : SLICE_BRANCHES;
+    return (struct position){align_up(position.branches + 1, length), 0};
+}
+
+static void sleep_until(struct recorder *recorder, uint64_t time)
+{
+    uint64_t now = recorder_now(recorder);
+    if (time > now) {
+        doorbell_wait(&recorder->bell, time == WAIT_FOREVER ? WAIT_FOREVER : time - now);
+        timekeeper_resume(&recorder->time, machine_position(recorder->machine).branches,
+                          recorder_now(recorder));
+    }
+}
+
+static bool is_final(enum machine_stop stop)
+{
+    return stop == MACHINE_POWER_OFF || stop == MACHINE_RESET;
+}
+
+/* One turn of the loop. `stop` is how the machine last stopped, and so is the result. */
+static enum machine_stop take_turn(struct recorder *recorder, enum machine_stop stop)
+{
+    struct journal *journal = recorder->journal;
+    if (journal && journal_is_congested(journal)) {
+        sleep_until(recorder, WAIT_FOREVER);
+        return stop;
+    }
+    uint64_t now = recorder_now(recorder);
+    if (journal && (now >= recorder->next_mark_time || journal_needs_mark(journal))) {
+        door_mark(recorder, now, false);
+    }
+    struct position position = machine_position(recorder->machine);
+    if (!position.steps && door_deliver(recorder, now)) {
+        stop = MACHINE_LIMIT;
+    }
+    console_flush(recorder->console);
+
+    uint64_t mark_time = journal ? recorder->next_mark_time : WAIT_FOREVER;
+    if (console_is_congested(recorder->console)) {
+        sleep_until(recorder, mark_time);
+    } else if (stop == MACHINE_IDLE) {
+        sleep_until(recorder, min_u64(mark_time, machine_timer_deadline(recorder->machine)));
+    } else {
+        stop = machine_run(recorder->machine, slice_end(recorder, position));
+    }
+    return stop;
+}
+
+/* Returns false if the log failed. */
+static bool run_guest(struct recorder *recorder, Recount__EndReason *reason)
+{
+    enum machine_stop stop = MACHINE_LIMIT;
+    while (!is_final(stop)) {
+        if (recorder->journal && journal_has_failed(recorder->journal)) {
+            return false;
+        }
+        if (console_wants_end(recorder->console, reason)) {
+            return true;
+        }
+        stop = take_turn(recorder, stop);
+    }
+    *reason = stop == MACHINE_POWER_OFF ? RECOUNT__END_REASON__END_POWER_OFF
+                                        : RECOUNT__END_REASON__END_RESET;
+    return true;
+}
+
+/* Requests that the guest will never hear about still change its disk. */
+static void settle_disks(struct recorder *recorder, Recount__End *end)
+{
+    size_t capacity = 0;
+    struct disk_job job;
+    while (disk_queue_await(recorder->disks, &job)) {
+        end->unanswered_requests = alloc_grow(end->unanswered_requests, &capacity,
+                                              end->n_unanswered_requests + 1, sizeof(uint32_t));
+        end->unanswered_requests[end->n_unanswered_requests++] = job.written;
+        door_report_disk(recorder, &job);
+        disk_job_free(&job);
+    }
+}
+
+static struct error *complete_log(struct recorder *recorder, Recount__EndReason reason)
+{
+    door_mark(recorder, recorder_now(recorder), end_reason_is_guest(reason));
+
+    uint8_t memory_digest[MEMORY_DIGEST_SIZE];
+    struct checked_state state = door_observe(recorder);
+    checks_digest_memory(&state, memory_digest);
+
+    uint8_t digests[MACHINE_MAX_DISKS][DISK_DIGEST_SIZE];
+    ProtobufCBinaryData disk_digests[MACHINE_MAX_DISKS];
+    Recount__End end = RECOUNT__END__INIT;
+    end.reason = reason;
+    end.memory_digest = (ProtobufCBinaryData){MEMORY_DIGEST_SIZE, memory_digest};
+    end.disk_digests = disk_digests;
+    end.n_disk_digests = recorder->config.disk_count;
+    settle_disks(recorder, &end);
+
+    struct error *error = NULL;
+    for (size_t i = 0; i < end.n_disk_digests && !error; i++) {
+        error = disk_image_digest(recorder->images[i], digests[i]);
+        disk_digests[i] = (ProtobufCBinaryData){DISK_DIGEST_SIZE, digests[i]};
+    }
+    error = error_first(error, journal_finish(recorder->journal, error ? NULL : &end));
+    free(end.unanswered_requests);
+    return error_wrap(error, "the recording lacks its end");
+}
+
+struct error *recorder_run(struct recorder *recorder, Recount__EndReason *reason)
+{
+    struct error *error = NULL;
+    bool ended = run_guest(recorder, reason);
+    console_flush(recorder->console);
+    if (!ended) {
+        error = error_wrap(journal_finish(recorder->journal, NULL),
+                           "the guest was stopped, and its recording replays up to here");
+    } else if (recorder->journal) {
+        error = complete_log(recorder, *reason);
+    }
+    recorder->journal = NULL;
+    error = error_first(error, console_finish(recorder->console));
+    recorder->console = NULL;
+    return error;
+}

@@ -1,0 +1,199 @@
+#include "recorder/state.h"
+
+#include "base/alloc.h"
+#include "base/file.h"
+
+#include <sodium.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+/* The default of 50 microseconds would be added to every sleep of the guest. */
+#define TIMER_SLACK_NS 1000
+
+static struct error *open_inputs(struct recorder *recorder)
+{
+    const struct recorder_settings *settings = recorder->settings;
+    struct error *error =
+        file_load(settings->kernel, "kernel", MAX_BOOT_IMAGE_SIZE, &recorder->kernel);
+    if (!error && settings->initrd) {
+        error = file_load(settings->initrd, "initrd", MAX_BOOT_IMAGE_SIZE, &recorder->initrd);
+    }
+    for (size_t i = 0; i < settings->disk_count && !error; i++) {
+        error = disk_image_open(settings->disks[i], settings->snapshot, &recorder->images[i]);
+    }
+    return error;
+}
+
+static void describe_machine(struct recorder *recorder)
+{
+    const struct recorder_settings *settings = recorder->settings;
+    recorder->config = (struct machine_config){
+        .version = MACHINE_VERSION,
+        .cpu_model = settings->cpu_model,
+        .memory_size = settings->memory_size,
+        .kernel = recorder->kernel.data,
+        .kernel_size = recorder->kernel.size,
+        .initrd = recorder->initrd.data,
+        .initrd_size = recorder->initrd.size,
+        .command_line = settings->command_line,
+        .disk_count = settings->disk_count,
+        .has_network = settings->network.enabled,
+        .mac = {0x52, 0x54, 0x00, 0x12, 0x34, 0x56}, /* QEMU's, which images may expect */
+        .no_reboot = settings->no_reboot,
+    };
+    for (size_t i = 0; i < settings->disk_count; i++) {
+        recorder->config.disk_sizes[i] = disk_image_size(recorder->images[i]);
+    }
+}
+
+/* Guest time starts here. */
+static struct error *create_machine(struct recorder *recorder)
+{
+    struct machine_host host = door_host(recorder);
+    recorder->epoch = clock_monotonic();
+    recorder->config.start_time = clock_read(CLOCK_REALTIME);
+    return machine_create(&recorder->config, &host, recorder->settings->tuning, &recorder->machine);
+}
+
+struct error *recorder_create(const struct recorder_settings *settings, struct recorder **recorder)
+{
+    if (sodium_init() < 0) {
+        return error_new(ERROR_FAILED, "cannot initialise libsodium");
+    }
+    struct recorder *created = alloc_zeroed(sizeof(*created));
+    created->settings = settings;
+    struct error *error = open_inputs(created);
+    if (!error) {
+        describe_machine(created);
+        error = error_wrap(create_machine(created), "cannot boot %s", settings->kernel);
+    }
+    if (!error) {
+        error = doorbell_open(&created->bell);
+    }
+    if (!error && settings->network.enabled) {
+        error = network_create(&settings->network, &created->bell, &created->network);
+    }
+    if (error) {
+        recorder_destroy(created);
+        return error;
+    }
+    *recorder = created;
+    return NULL;
+}
+
+static struct error *write_config(struct recorder *recorder)
+{
+    struct machine_config *config = &recorder->config;
+    char *options[CPU_OPTION_COUNT];
+    Recount__Config message = RECOUNT__CONFIG__INIT;
+    message.program = (char *)recorder->settings->program;
+    message.engine = "soft";
+    message.machine_version = config->version;
+    message.cpu_options = options;
+    for (enum cpu_option option = 0; option < CPU_OPTION_COUNT; option++) {
+        if (cpu_model_has(config->cpu_model, option)) {
+            options[message.n_cpu_options++] = (char *)cpu_option_name(option);
+        }
+    }
+    message.memory_size = config->memory_size;
+    message.kernel_size = config->kernel_size;
+    message.initrd_size = config->initrd_size;
+    message.command_line = (char *)config->command_line;
+    message.n_disk_sizes = config->disk_count;
+    message.disk_sizes = config->disk_sizes;
+    message.has_mac = config->has_network;
+    message.mac = (ProtobufCBinaryData){MACHINE_MAC_SIZE, config->mac};
+    message.no_reboot = config->no_reboot;
+    return chunk_write(recorder->file, RECOUNT__CHUNK_KIND__CHUNK_CONFIG, &message.base);
+}
+
+static struct error *write_images(struct recorder *recorder)
+{
+    struct error *error = images_write_boot(recorder->file, RECOUNT__CHUNK_KIND__CHUNK_KERNEL,
+                                            recorder->kernel.data, recorder->kernel.size);
+    if (!error) {
+        error = images_write_boot(recorder->file, RECOUNT__CHUNK_KIND__CHUNK_INITRD,
+                                  recorder->initrd.data, recorder->initrd.size);
+    }
+    for (size_t i = 0; i < recorder->config.disk_count && !error; i++) {
+        error = disk_image_store(recorder->images[i], i, recorder->file);
+    }
+    return error;
+}
+
+static struct error *write_start(struct recorder *recorder)
+{
+    /* Storing disks can take minutes, which are no part of the guest's life. */
+    if (recorder->config.disk_count) {
+        machine_destroy(recorder->machine);
+        recorder->machine = NULL;
+        struct error *error = create_machine(recorder);
+        if (error) {
+            return error;
+        }
+    }
+    Recount__Start start = RECOUNT__START__INIT;
+    start.time = recorder->config.start_time;
+    return chunk_write(recorder->file, RECOUNT__CHUNK_KIND__CHUNK_START, &start.base);
+}
+
+static struct error *begin_recording(struct recorder *recorder)
+{
+    struct error *error = chunk_writer_create(recorder->settings->output, &recorder->file);
+    if (!error) {
+        error = write_config(recorder);
+    }
+    if (!error) {
+        error = write_images(recorder);
+    }
+    return error ? error : write_start(recorder);
+}
+
+static struct error *start_threads(struct recorder *recorder)
+{
+    struct error *error =
+        console_start(&recorder->bell, recorder->settings->notify, &recorder->console);
+    if (!error) {
+        error = disk_queue_start(recorder->images, &recorder->bell, &recorder->disks);
+    }
+    if (!error && recorder->network) {
+        error = network_start(recorder->network);
+    }
+    if (!error && recorder->file) {
+        error = journal_start(recorder->file, &recorder->bell, &recorder->journal);
+    }
+    return error;
+}
+
+struct error *recorder_start(struct recorder *recorder)
+{
+    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+    struct error *error = recorder->settings->output ? begin_recording(recorder) : NULL;
+    if (!error) {
+        error = start_threads(recorder);
+    }
+    if (error && recorder->file) {
+        chunk_writer_discard(recorder->file);
+        recorder->file = NULL;
+    }
+    return error;
+}
+
+void recorder_destroy(struct recorder *recorder)
+{
+    error_free(journal_finish(recorder->journal, NULL));
+    error_free(console_finish(recorder->console));
+    chunk_writer_close(recorder->file);
+    network_destroy(recorder->network);
+    disk_queue_destroy(recorder->disks);
+    for (size_t i = 0; i < MACHINE_MAX_DISKS; i++) {
+        disk_image_close(recorder->images[i]);
+    }
+    if (recorder->machine) {
+        machine_destroy(recorder->machine);
+    }
+    doorbell_close(&recorder->bell);
+    buffer_free(&recorder->kernel);
+    buffer_free(&recorder->initrd);
+    free(recorder);
+}

@@ -1,0 +1,47 @@
+/*
+ * Running a live guest: the host's side of the machine's one door. The console is stdin and stdout.
+ * With an output, everything that goes through the door is logged; without one, nothing else
+ * differs. One thread calls these functions, in the order they appear, and becomes the CPU's.
+ */
+#pragma once
+
+#include "machine/machine.h"
+#include "proto/recording.pb-c.h"
+#include "recorder/network_settings.h"
+
+struct recorder;
+
+/* The recorder borrows this, and the strings, until it is destroyed. */
+struct recorder_settings {
+    const char *output; /* NULL to run without a log */
+    const char *kernel;
+    const char *initrd; /* or NULL */
+    const char *command_line;
+    const char *const *disks;
+    size_t disk_count; /* at most MACHINE_MAX_DISKS */
+    bool snapshot;
+    uint64_t memory_size;
+    struct cpu_model cpu_model;
+    struct cpu_tuning tuning;
+    struct network_settings network;
+    bool no_reboot;
+    const char *program; /* for the recording's description */
+    /* Shows one line to the operator. It may be called on any thread. */
+    void (*notify)(const char *message);
+};
+
+/* Opens and checks every input. It writes nothing. */
+struct error *recorder_create(const struct recorder_settings *settings,
+                              struct recorder **recorder) MUST_CHECK;
+
+/*
+ * Creates the output and stores the images in it, takes over the terminal and the signals, and
+ * starts the threads. A failure leaves no output behind. After this, no file is opened by name
+ * except by libslirp, and no thread is started.
+ */
+struct error *recorder_start(struct recorder *recorder) MUST_CHECK;
+
+/* Runs the guest to its end, and closes the log. If the log fails, the guest stops at once. */
+struct error *recorder_run(struct recorder *recorder, Recount__EndReason *reason) MUST_CHECK;
+
+void recorder_destroy(struct recorder *recorder);

@@ -1,0 +1,59 @@
+/* The recorder's state, shared by set-up (recorder.c), the door (door.c) and the loop (loop.c). */
+#pragma once
+
+#include "base/clock.h"
+#include "recorder/console.h"
+#include "recorder/disk_queue.h"
+#include "recorder/journal.h"
+#include "recorder/network.h"
+#include "recorder/recorder.h"
+#include "recorder/timekeeper.h"
+
+#define RANDOM_POOL_SIZE 256
+
+struct recorder {
+    const struct recorder_settings *settings;
+    struct buffer kernel;
+    struct buffer initrd;
+    struct machine_config config;
+    struct machine *machine;
+
+    struct doorbell bell; /* the CPU's thread sleeps on it */
+    struct console *console;
+    struct disk_image *images[MACHINE_MAX_DISKS];
+    struct disk_queue *disks;
+    bool disk_error_shown;
+    struct network *network; /* or NULL */
+
+    uint64_t epoch; /* the host's monotonic clock at guest time 0 */
+    struct timekeeper time;
+    uint8_t random_pool[RANDOM_POOL_SIZE];
+    size_t random_left;
+
+    struct chunk_writer *file; /* NULL without an output, like `journal` */
+    struct journal *journal;
+    struct checks checks;
+    uint64_t next_mark_time;
+    uint32_t next_memory_slice;
+};
+
+/* The host's time, on the guest's scale. */
+static inline uint64_t recorder_now(const struct recorder *recorder)
+{
+    return clock_monotonic() - recorder->epoch;
+}
+
+/* The callbacks by which the machine asks. */
+struct machine_host door_host(struct recorder *recorder);
+
+/* Makes the inputs that are due and that the machine can take. STEPS is 0. True if there were any.
+ */
+bool door_deliver(struct recorder *recorder, uint64_t now);
+
+/* Logs how far the machine has come, and its state. There must be a journal. */
+void door_mark(struct recorder *recorder, uint64_t now, bool machine_stopped);
+
+/* Gives the outcome of a disk request to the operator, the first time that one fails. */
+void door_report_disk(struct recorder *recorder, const struct disk_job *job);
+
+struct checked_state door_observe(struct recorder *recorder);

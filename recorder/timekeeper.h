@@ -1,0 +1,24 @@
+/*
+ * Keeps the guest's clock near the host's, with as few corrections as it can. This is policy: it
+ * can change without changing the format. Host times are nanoseconds since the guest started.
+ */
+#pragma once
+
+#include "proto/guest_clock.h"
+
+/* No reading is further than this from the host's clock, give or take a nanosecond a reading. */
+#define CLOCK_TOLERANCE (NS_PER_SECOND / 1000)
+
+/* A zeroed struct suits a new machine. */
+struct timekeeper {
+    struct guest_clock clock;
+    uint64_t sample_time; /* since when the guest's speed is being measured */
+    uint64_t sample_branches;
+};
+
+/* Before a reading: corrects the clock if it needs it, and then returns true and what to log. */
+bool timekeeper_correct(struct timekeeper *keeper, uint64_t branches, uint64_t host_time,
+                        struct clock_correction *correction);
+
+/* After a wait, which says nothing about the guest's speed. */
+void timekeeper_resume(struct timekeeper *keeper, uint64_t branches, uint64_t host_time);
