@@ -51,6 +51,12 @@ struct position replay_position(const struct replay *replay);
 /* The wall-clock time at the current position, in nanoseconds since 1970. */
 uint64_t replay_time(const struct replay *replay);
 
+/* The same, in nanoseconds since the start. It never decreases. */
+uint64_t replay_elapsed(const struct replay *replay);
+
+/* Whether the replay has reached the end of a complete recording, and matched it. */
+bool replay_is_complete(const struct replay *replay);
+
 /* Reading the guest changes nothing in it. The reads fail unless every byte is mapped RAM. */
 void replay_get_registers(const struct replay *replay, struct guest_registers *registers);
 bool replay_read_physical(const struct replay *replay, gpa_t address, void *data, size_t size);

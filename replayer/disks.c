@@ -1,0 +1,93 @@
+#include "replayer/disks.h"
+
+#include "base/alloc.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct pending_request {
+    struct pending_request *next;
+    struct disk_request request;
+    uint8_t data[]; /* of a write */
+};
+
+struct error *replay_disks_open(struct replay_disks *disks, struct recording *recording)
+{
+    struct error *error = NULL;
+    disks->stored = recording->disks;
+    for (size_t i = 0; i < recording->config->n_disk_sizes && !error; i++) {
+        error = overlay_create(stored_disk_source(&disks->stored[i]), &disks->overlays[i]);
+    }
+    return error;
+}
+
+static void drop_oldest(struct replay_disks *disks)
+{
+    struct pending_request *oldest = disks->oldest;
+    disks->oldest = oldest->next;
+    free(oldest);
+}
+
+void replay_disks_close(struct replay_disks *disks)
+{
+    while (disks->oldest) {
+        drop_oldest(disks);
+    }
+    for (size_t i = 0; i < RECORDING_MAX_DISKS; i++) {
+        overlay_destroy(disks->overlays[i]);
+    }
+    buffer_free(&disks->read_data);
+}
+
+void replay_disks_submit(struct replay_disks *disks, const struct disk_request *request)
+{
+    size_t data_size = request->operation == DISK_WRITE ? request->size : 0;
+    struct pending_request *pending = alloc_resize(NULL, sizeof(*pending) + data_size, 1);
+    *pending = (struct pending_request){.request = *request};
+    pending->request.data = pending->data;
+    if (data_size) {
+        memcpy(pending->data, request->data, data_size);
+    }
+    *(disks->oldest ? &disks->newest->next : &disks->oldest) = pending;
+    disks->newest = pending;
+}
+
+struct error *replay_disks_cut_short(struct replay_disks *disks, size_t written)
+{
+    assert(disks->oldest);
+    const struct disk_request *request = &disks->oldest->request;
+    struct error *error = NULL;
+    if (request->operation == DISK_WRITE) {
+        size_t size = min_u64(written, request->size);
+        disk_digest_note_write(&disks->stored[request->disk].digest, request->offset, size);
+        error = overlay_write(disks->overlays[request->disk], request->offset, request->data, size,
+                              &written);
+    }
+    drop_oldest(disks);
+    return error;
+}
+
+struct error *replay_disks_complete(struct replay_disks *disks, const uint8_t **data)
+{
+    assert(disks->oldest);
+    const struct disk_request *request = &disks->oldest->request;
+    *data = NULL;
+    if (request->operation != DISK_READ) {
+        return replay_disks_cut_short(disks, request->size);
+    }
+    disks->read_data.size = 0;
+    uint8_t *bytes = buffer_extend(&disks->read_data, request->size);
+    struct disk_source disk = overlay_view(disks->overlays[request->disk]);
+    struct error *error = disk.read(disk.context, request->offset, bytes, request->size);
+    *data = bytes;
+    drop_oldest(disks);
+    return error;
+}
+
+struct error *replay_disks_digest(struct replay_disks *disks, size_t disk,
+                                  uint8_t digest[DISK_DIGEST_SIZE])
+{
+    return disk_digest_compute(&disks->stored[disk].digest, overlay_view(disks->overlays[disk]),
+                               digest);
+}

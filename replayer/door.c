@@ -1,0 +1,248 @@
+/* Each source of nondeterminism: taken from the log, checked, and given to the machine. */
+#include "replayer/state.h"
+
+#include "base/alloc.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct error *replay_diverged(const struct replay *replay, const char *format, ...)
+{
+    struct position position = replay_position(replay);
+    struct guest_registers registers;
+    replay_get_registers(replay, &registers);
+
+    struct buffer text = {0};
+    buffer_append_format(&text, "replay diverged at position %" PRIu64, position.branches);
+    if (position.steps) {
+        buffer_append_format(&text, "+%" PRIu64, position.steps);
+    }
+    buffer_append_format(&text, ", RIP %#" PRIx64 ": ", registers.rip);
+    va_list arguments;
+    va_start(arguments, format);
+    buffer_append_vformat(&text, format, arguments);
+    va_end(arguments);
+
+    char *message = buffer_take_string(&text);
+    struct error *error = error_new(ERROR_DIVERGED, "%s", message);
+    free(message);
+    return error;
+}
+
+/* Takes the next event if it answers this question. */
+static const struct event *take_answer(struct replay *replay, enum event_kind kind)
+{
+    if (replay->next_event == replay->batch->count) {
+        return NULL;
+    }
+    const struct event *event = &replay->batch->events[replay->next_event];
+    if (event->kind != kind || event->branches != replay_position(replay).branches) {
+        return NULL;
+    }
+    replay->next_event++;
+    return event;
+}
+
+static uint64_t read_clock(void *context)
+{
+    struct replay *replay = context;
+    uint64_t branches = replay_position(replay).branches;
+    if (guest_clock_can_correct(&replay->clock, branches)) {
+        const struct event *event = take_answer(replay, EVENT_CLOCK);
+        if (event) {
+            guest_clock_correct(&replay->clock, branches, event->correction);
+        }
+    }
+    uint64_t time = guest_clock_read(&replay->clock, branches);
+    if (time >= replay->time_limit) {
+        machine_request_stop(replay->machine);
+    }
+    return time;
+}
+
+static void read_random(void *context, void *bytes, size_t size)
+{
+    struct replay *replay = context;
+    if (!size) {
+        return;
+    }
+    const struct event *event = take_answer(replay, EVENT_RANDOM);
+    if (event && event->size == size) {
+        memcpy(bytes, batch_data(replay->batch, event), size);
+        return;
+    }
+    memset(bytes, 0, size);
+    if (!replay->difference) {
+        replay->difference =
+            alloc_format("the guest asked for %zu random bytes that the log does not have", size);
+    }
+    machine_request_stop(replay->machine);
+}
+
+static void write_console(void *context, const uint8_t *bytes, size_t size)
+{
+    struct replay *replay = context;
+    checks_add_console(&replay->checks, bytes, size);
+    if (replay->options.write_console) {
+        replay->options.write_console(replay->options.context, bytes, size);
+    }
+}
+
+static void send_frame(void *context, const uint8_t *frame, size_t size)
+{
+    struct replay *replay = context;
+    checks_add_frame(&replay->checks, frame, size);
+}
+
+static void submit_disk(void *context, const struct disk_request *request)
+{
+    struct replay *replay = context;
+    replay_disks_submit(&replay->disks, request);
+}
+
+struct machine_host replay_door_host(struct replay *replay)
+{
+    return (struct machine_host){replay,        read_clock, read_random,
+                                 write_console, send_frame, submit_disk};
+}
+
+static struct checked_state observe(const struct replay *replay)
+{
+    struct guest_registers registers;
+    replay_get_registers(replay, &registers);
+    const struct ram *ram = machine_ram(replay->machine);
+    return (struct checked_state){registers.rip, cpu_digest(machine_cpu(replay->machine)),
+                                  ram->bytes, ram->size};
+}
+
+static struct error *input_timer(struct replay *replay)
+{
+    uint64_t deadline = machine_timer_deadline(replay->machine);
+    if (deadline > CLOCK_LIMIT) {
+        return replay_diverged(replay, "the log has a timer input, and no timer is set");
+    }
+    guest_clock_reach(&replay->clock, replay_position(replay).branches, deadline);
+    machine_input_timer(replay->machine);
+    return NULL;
+}
+
+static struct error *input_console(struct replay *replay, const struct event *event)
+{
+    if (event->size > machine_console_room(replay->machine)) {
+        return replay_diverged(replay, "the serial port has no room for the logged input");
+    }
+    machine_input_console(replay->machine, batch_data(replay->batch, event), event->size);
+    return NULL;
+}
+
+static struct error *input_frame(struct replay *replay, const struct event *event)
+{
+    if (event->size > MACHINE_MAX_FRAME_SIZE || !machine_can_receive_frame(replay->machine)) {
+        return replay_diverged(replay, "the network card has no room for the logged frame");
+    }
+    machine_input_frame(replay->machine, batch_data(replay->batch, event), event->size);
+    return NULL;
+}
+
+static struct error *input_disk(struct replay *replay, const struct event *event)
+{
+    if (!replay_disks_are_busy(&replay->disks)) {
+        return replay_diverged(replay, "the log answers a disk request that was not made");
+    }
+    bool succeeded = event->kind == EVENT_DISK;
+    const uint8_t *data = NULL;
+    struct error *error = succeeded ? replay_disks_complete(&replay->disks, &data)
+                                    : replay_disks_cut_short(&replay->disks, event->size);
+    if (!error) {
+        machine_input_disk(replay->machine, succeeded, data);
+    }
+    return error;
+}
+
+struct error *replay_door_input(struct replay *replay, const struct event *event)
+{
+    struct checked_state state = observe(replay);
+    struct input_check check = checks_add_input(&replay->checks, &state);
+    const char *name = event_traits(event->kind)->name;
+    if (check.rip != event->check.rip) {
+        return replay_diverged(replay, "RIP differs at a %s input: the log's ends in %02x", name,
+                               event->check.rip);
+    }
+    if (check.registers != event->check.registers) {
+        return replay_diverged(replay, "the registers differ at a %s input", name);
+    }
+    switch (event->kind) {
+    case EVENT_TIMER:
+        return input_timer(replay);
+    case EVENT_CONSOLE:
+        return input_console(replay, event);
+    case EVENT_FRAME:
+        return input_frame(replay, event);
+    default:
+        return input_disk(replay, event);
+    }
+}
+
+struct error *replay_door_mark(struct replay *replay, const struct mark *mark)
+{
+    const struct mark_check *logged = &mark->check;
+    struct checked_state state = observe(replay);
+    struct mark_check found = checks_for_mark(&replay->checks, &state, logged->memory_slice);
+    if (found.rip != logged->rip) {
+        return replay_diverged(replay, "RIP differs: the log has %#" PRIx64, logged->rip);
+    }
+    if (found.registers != logged->registers) {
+        return replay_diverged(replay, "the registers differ");
+    }
+    if (found.memory != logged->memory) {
+        return replay_diverged(replay, "memory differs, in the %" PRIu64 " MiB from %#" PRIx64,
+                               MEMORY_SLICE_SIZE / MIB, logged->memory_slice * MEMORY_SLICE_SIZE);
+    }
+    if (found.console != logged->console) {
+        return replay_diverged(replay, "the console output differs");
+    }
+    if (found.frames != logged->frames) {
+        return replay_diverged(replay, "the frames that the guest sent differ");
+    }
+    replay->mark_time = mark->elapsed;
+    return NULL;
+}
+
+static struct error *settle_disks(struct replay *replay, const Recount__End *end)
+{
+    size_t settled = 0;
+    while (settled < end->n_unanswered_requests && replay_disks_are_busy(&replay->disks)) {
+        struct error *error =
+            replay_disks_cut_short(&replay->disks, end->unanswered_requests[settled++]);
+        if (error) {
+            return error;
+        }
+    }
+    if (settled != end->n_unanswered_requests || replay_disks_are_busy(&replay->disks)) {
+        return replay_diverged(replay, "the number of unanswered disk requests differs");
+    }
+    return NULL;
+}
+
+struct error *replay_door_end(struct replay *replay, const Recount__End *end)
+{
+    if ((end->reason == RECOUNT__END_REASON__END_RESET) != (replay->final_stop == MACHINE_RESET)) {
+        return replay_diverged(replay, "the guest did not end by %s", end_reason_name(end->reason));
+    }
+    struct replay_digests *digests = &replay->digests;
+    struct checked_state state = observe(replay);
+    checks_digest_memory(&state, digests->memory);
+    if (memcmp(digests->memory, end->memory_digest.data, MEMORY_DIGEST_SIZE) != 0) {
+        return replay_diverged(replay, "the final memory digest differs");
+    }
+    struct error *error = settle_disks(replay, end);
+    digests->disk_count = end->n_disk_digests;
+    for (size_t i = 0; i < digests->disk_count && !error; i++) {
+        error = replay_disks_digest(&replay->disks, i, digests->disks[i]);
+        if (!error && memcmp(digests->disks[i], end->disk_digests[i].data, DISK_DIGEST_SIZE) != 0) {
+            error = replay_diverged(replay, "the final digest of disk %zu differs", i);
+        }
+    }
+    return error;
+}

@@ -1,0 +1,166 @@
+#include "replayer/state.h"
+
+#include "base/alloc.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+enum hook_kind {
+    HOOK_REMOVED, /* it stays in the list until no callback is running */
+    HOOK_INSTRUCTION,
+    HOOK_MEMORY,
+    HOOK_BRANCH_COUNT,
+    HOOK_REBOOT,
+};
+
+struct hook {
+    enum hook_kind kind;
+    uint64_t where; /* an address, or a branch count */
+    uint64_t size;
+    enum access access;
+    hook_fn *callback;
+    memory_hook_fn *memory_callback;
+    void *context;
+};
+
+static struct hook *add(struct replay *replay, struct hook hook)
+{
+    struct hook_list *hooks = &replay->hooks;
+    hooks->items = alloc_grow(hooks->items, &hooks->capacity, hooks->count + 1, sizeof(void *));
+    return hooks->items[hooks->count++] = alloc_copy(&hook, sizeof(hook));
+}
+
+struct hook *hook_instruction(struct replay *replay, gva_t address, hook_fn *callback,
+                              void *context)
+{
+    cpu_add_breakpoint(machine_cpu(replay->machine), address);
+    return add(replay,
+               (struct hook){HOOK_INSTRUCTION, address, .callback = callback, .context = context});
+}
+
+struct hook *hook_memory(struct replay *replay, gva_t address, uint64_t size, enum access access,
+                         memory_hook_fn *callback, void *context)
+{
+    cpu_add_watchpoint(machine_cpu(replay->machine), address, size, access);
+    return add(replay, (struct hook){HOOK_MEMORY, address, size, access,
+                                     .memory_callback = callback, .context = context});
+}
+
+struct hook *hook_branch_count(struct replay *replay, uint64_t branches, hook_fn *callback,
+                               void *context)
+{
+    replay->hooks.next_branch_count = min_u64(replay->hooks.next_branch_count, branches);
+    return add(replay, (struct hook){HOOK_BRANCH_COUNT, branches, .callback = callback,
+                                     .context = context});
+}
+
+struct hook *hook_reboot(struct replay *replay, hook_fn *callback, void *context)
+{
+    return add(replay, (struct hook){HOOK_REBOOT, .callback = callback, .context = context});
+}
+
+void hook_remove(struct replay *replay, struct hook *hook)
+{
+    assert(hook->kind != HOOK_REMOVED);
+    struct cpu *cpu = machine_cpu(replay->machine);
+    if (hook->kind == HOOK_INSTRUCTION) {
+        cpu_remove_breakpoint(cpu, hook->where);
+    } else if (hook->kind == HOOK_MEMORY) {
+        cpu_remove_watchpoint(cpu, hook->where, hook->size, hook->access);
+    }
+    hook->kind = HOOK_REMOVED;
+    replay->hooks.has_removed = true;
+}
+
+static void sweep(struct hook_list *hooks)
+{
+    if (!hooks->has_removed) {
+        return;
+    }
+    size_t kept = 0;
+    hooks->next_branch_count = UINT64_MAX;
+    for (size_t i = 0; i < hooks->count; i++) {
+        struct hook *hook = hooks->items[i];
+        if (hook->kind == HOOK_REMOVED) {
+            free(hook);
+            continue;
+        }
+        if (hook->kind == HOOK_BRANCH_COUNT) {
+            hooks->next_branch_count = min_u64(hooks->next_branch_count, hook->where);
+        }
+        hooks->items[kept++] = hook;
+    }
+    hooks->count = kept;
+    hooks->has_removed = false;
+}
+
+/* Here and below, a hook that a callback adds is left for the next occasion. */
+static void fire(const struct hook_list *hooks, enum hook_kind kind, uint64_t where)
+{
+    for (size_t i = 0, count = hooks->count; i < count; i++) {
+        const struct hook *hook = hooks->items[i];
+        if (hook->kind == kind && hook->where == where) {
+            hook->callback(hook->context);
+        }
+    }
+}
+
+/* The differences wrap, so a range may end at the top of the address space. */
+static bool is_touched(const struct hook *hook, const struct watch_hit *hit)
+{
+    return hook->kind == HOOK_MEMORY && (hook->access & hit->access) &&
+           (hit->address - hook->where < hook->size || hook->where - hit->address < hit->size);
+}
+
+static void fire_memory(struct replay *replay)
+{
+    const struct watch_hit *current;
+    size_t hit_count = cpu_watch_hits(machine_cpu(replay->machine), &current);
+    /* A callback may change the watchpoints, and with them the CPU's list. */
+    struct watch_hit *hits = alloc_copy(current, hit_count * sizeof(*hits));
+    for (size_t i = 0, count = replay->hooks.count; i < count; i++) {
+        const struct hook *hook = replay->hooks.items[i];
+        for (const struct watch_hit *hit = hits; hit < hits + hit_count; hit++) {
+            if (is_touched(hook, hit)) {
+                hook->memory_callback(hook->context, hit->address, hit->size, hit->access);
+            }
+        }
+    }
+    free(hits);
+}
+
+void hooks_fire_for_stop(struct replay *replay, enum machine_stop stop)
+{
+    if (stop == MACHINE_BREAKPOINT) {
+        struct guest_registers registers;
+        replay_get_registers(replay, &registers);
+        fire(&replay->hooks, HOOK_INSTRUCTION, registers.rip);
+    } else if (stop == MACHINE_WATCHPOINT) {
+        fire_memory(replay);
+    } else if (stop == MACHINE_REBOOTED) {
+        fire(&replay->hooks, HOOK_REBOOT, 0);
+    }
+}
+
+void hooks_fire_due(struct replay *replay)
+{
+    struct hook_list *hooks = &replay->hooks;
+    uint64_t branches = replay_position(replay).branches;
+    for (sweep(hooks); hooks->next_branch_count <= branches && !replay->failure; sweep(hooks)) {
+        for (size_t i = 0, count = hooks->count; i < count; i++) {
+            struct hook *hook = hooks->items[i];
+            if (hook->kind == HOOK_BRANCH_COUNT && hook->where <= branches) {
+                hook_remove(replay, hook);
+                hook->callback(hook->context);
+            }
+        }
+    }
+}
+
+void hooks_free(struct hook_list *hooks)
+{
+    for (size_t i = 0; i < hooks->count; i++) {
+        free(hooks->items[i]);
+    }
+    free(hooks->items);
+}

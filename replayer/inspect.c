@@ -1,0 +1,53 @@
+/* Reading the guest. */
+#include "replayer/state.h"
+
+#include <string.h>
+
+struct position replay_position(const struct replay *replay)
+{
+    return machine_position(replay->machine);
+}
+
+/* The clock's prediction is of no use here: it can overshoot, and later be taken back. */
+uint64_t replay_elapsed(const struct replay *replay)
+{
+    return max_u64(replay->clock.floor, replay->mark_time);
+}
+
+uint64_t replay_time(const struct replay *replay)
+{
+    return replay->recording->start_time + replay_elapsed(replay);
+}
+
+void replay_get_registers(const struct replay *replay, struct guest_registers *registers)
+{
+    cpu_get_registers(machine_cpu(replay->machine), registers);
+}
+
+bool replay_read_physical(const struct replay *replay, gpa_t address, void *data, size_t size)
+{
+    const uint8_t *bytes = ram_at(machine_ram(replay->machine), address, size);
+    if (bytes) {
+        memcpy(data, bytes, size);
+    }
+    return bytes != NULL;
+}
+
+bool replay_translate(const struct replay *replay, uint64_t cr3, gva_t address, gpa_t *physical)
+{
+    return cpu_peek_translate(machine_cpu(replay->machine), cr3, address, physical);
+}
+
+bool replay_read_virtual(const struct replay *replay, uint64_t cr3, gva_t address, void *data,
+                         size_t size)
+{
+    for (size_t done = 0, part; done < size; done += part) {
+        gpa_t physical;
+        part = min_u64(size - done, page_remaining(address + done));
+        if (!replay_translate(replay, cr3, address + done, &physical) ||
+            !replay_read_physical(replay, physical, (uint8_t *)data + done, part)) {
+            return false;
+        }
+    }
+    return true;
+}

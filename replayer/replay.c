@@ -1,0 +1,272 @@
+#include "replayer/state.h"
+
+#include "base/alloc.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(RECORDING_MAX_DISKS == MACHINE_MAX_DISKS && RECORDING_MAC_SIZE == MACHINE_MAC_SIZE,
+               "the reader checks a configuration on the machine's behalf");
+
+static struct error *describe_machine(const struct recording *recording,
+                                      struct machine_config *config)
+{
+    const Recount__Config *stored = recording->config;
+    if (strcmp(stored->engine, "soft") != 0) {
+        return error_new(ERROR_FAILED, "its engine '%s' is unknown; use a newer recount",
+                         stored->engine);
+    }
+    *config = (struct machine_config){
+        .version = stored->machine_version,
+        .memory_size = stored->memory_size,
+        .kernel = recording->kernel.data,
+        .kernel_size = recording->kernel.size,
+        .initrd = recording->initrd.data,
+        .initrd_size = recording->initrd.size,
+        .command_line = stored->command_line,
+        .start_time = recording->start_time,
+        .disk_count = stored->n_disk_sizes,
+        .has_network = stored->has_mac,
+        .no_reboot = stored->no_reboot,
+    };
+    for (size_t i = 0; i < stored->n_disk_sizes; i++) {
+        config->disk_sizes[i] = stored->disk_sizes[i];
+    }
+    if (stored->has_mac) {
+        memcpy(config->mac, stored->mac.data, MACHINE_MAC_SIZE);
+    }
+    for (size_t i = 0; i < stored->n_cpu_options; i++) {
+        enum cpu_option option;
+        if (!cpu_option_from_name(stored->cpu_options[i], &option)) {
+            return error_new(ERROR_FAILED, "its CPU option '%s' is unknown; use a newer recount",
+                             stored->cpu_options[i]);
+        }
+        config->cpu_model.options |= BIT(option);
+    }
+    return NULL;
+}
+
+static struct error *create_machine(struct replay *replay)
+{
+    struct machine_config config;
+    struct error *error = describe_machine(replay->recording, &config);
+    if (error) {
+        return error;
+    }
+    struct machine_host host = replay_door_host(replay);
+    struct cpu_tuning tuning = {
+        .code_cache_bytes = replay->options.code_cache_bytes,
+        .tlb_entries = replay->options.tlb_entries,
+        .block_instructions = replay->options.block_instructions,
+    };
+    error = machine_create(&config, &host, tuning, &replay->machine);
+    return error ? error : replay_disks_open(&replay->disks, replay->recording);
+}
+
+struct error *replay_open(const char *path, const struct replay_options *options,
+                          struct replay **replay)
+{
+    struct replay *opened = alloc_zeroed(sizeof(*opened));
+    opened->options = *options;
+    opened->final_stop = MACHINE_LIMIT;
+    opened->hooks.next_branch_count = UINT64_MAX;
+    struct error *error = reader_open(path, &opened->reader);
+    if (!error) {
+        opened->recording = reader_recording(opened->reader);
+        error = error_wrap(create_machine(opened), "cannot replay %s", path);
+    }
+    if (error) {
+        replay_close(opened);
+        return error;
+    }
+    *replay = opened;
+    return NULL;
+}
+
+void replay_close(struct replay *replay)
+{
+    if (!replay) {
+        return;
+    }
+    if (replay->machine) {
+        machine_destroy(replay->machine);
+    }
+    hooks_free(&replay->hooks);
+    replay_disks_close(&replay->disks);
+    reader_close(replay->reader);
+    error_free(replay->stop_error);
+    error_free(replay->failure);
+    free(replay->difference);
+    free(replay);
+}
+
+static void find_next_input(struct replay *replay)
+{
+    const struct batch *batch = replay->batch;
+    replay->next_input = replay->next_event;
+    while (replay->next_input < batch->count &&
+           !event_traits(batch->events[replay->next_input].kind)->is_input) {
+        replay->next_input++;
+    }
+}
+
+static struct error *load_batch(struct replay *replay)
+{
+    struct error *error = reader_next(replay->reader, &replay->batch);
+    if (error) {
+        return error;
+    }
+    if (!replay->batch) {
+        error = replay_door_end(replay, replay->recording->end);
+        replay->complete = !error;
+        return error;
+    }
+    replay->next_event = 0;
+    find_next_input(replay);
+    return NULL;
+}
+
+/* The machine is at the next input, or at the mark. */
+static struct error *take_record(struct replay *replay)
+{
+    const struct batch *batch = replay->batch;
+    if (replay->next_event != replay->next_input) {
+        const struct event *missed = &batch->events[replay->next_event];
+        return replay_diverged(replay, "the guest did not ask for the %s value logged at %" PRIu64,
+                               event_traits(missed->kind)->name, missed->branches);
+    }
+    if (replay->next_input == batch->count) {
+        replay->batch = NULL;
+        return replay_door_mark(replay, &batch->mark);
+    }
+    const struct event *input = &batch->events[replay->next_event++];
+    find_next_input(replay);
+    return replay_door_input(replay, input);
+}
+
+static struct position earlier(struct position a, struct position b)
+{
+    return position_before(a, b) ? a : b;
+}
+
+/* Runs towards `logged`, where the next record is, and no further than `limit`. */
+static struct error *run_machine(struct replay *replay, struct position logged,
+                                 struct position limit)
+{
+    limit = earlier(limit, (struct position){replay->hooks.next_branch_count, 0});
+    enum machine_stop stop = machine_run(replay->machine, limit);
+    if (stop == MACHINE_POWER_OFF || stop == MACHINE_RESET) {
+        replay->final_stop = stop;
+    }
+    if (stop == MACHINE_IDLE && position_before(replay_position(replay), limit)) {
+        return replay_diverged(replay,
+                               "the guest waits for an input, and the log's next is at %" PRIu64,
+                               logged.branches);
+    }
+    if (!replay->difference) {
+        hooks_fire_for_stop(replay, stop);
+    }
+    return NULL;
+}
+
+/* Does one thing: loads a batch, takes a record, or runs the machine towards the next. */
+static struct error *advance(struct replay *replay, struct position target)
+{
+    const struct batch *batch = replay->batch;
+    if (!batch) {
+        return load_batch(replay);
+    }
+    bool at_mark = replay->next_input == batch->count;
+    struct position logged = at_mark
+                                 ? batch->mark.position
+                                 : (struct position){batch->events[replay->next_input].branches, 0};
+    struct position position = replay_position(replay);
+    bool should_stop = at_mark && batch->mark.machine_stopped;
+    bool has_stopped = replay->final_stop != MACHINE_LIMIT;
+    if (position_equal(position, logged) && has_stopped == should_stop) {
+        return take_record(replay);
+    }
+    if (has_stopped) {
+        return replay_diverged(replay, "the guest stopped the machine, and not where the log does");
+    }
+    if (position_before(logged, position)) {
+        return replay_diverged(replay, "the guest passed the log's %s at %" PRIu64 "+%" PRIu64,
+                               should_stop ? "end" : "next record", logged.branches, logged.steps);
+    }
+    /* What stops the machine need not advance the position, so it may still be to come. */
+    struct position limit = logged;
+    limit.steps += position_equal(position, logged);
+    return run_machine(replay, logged, earlier(limit, target));
+}
+
+static struct error *set_time_limit(struct replay *replay, struct replay_target target)
+{
+    uint64_t start = target.kind == TARGET_UNIX_TIME ? replay->recording->start_time : 0;
+    bool is_time = target.kind == TARGET_UNIX_TIME || target.kind == TARGET_ELAPSED;
+    replay->time_limit = is_time ? max_u64(target.nanoseconds, start) - start : UINT64_MAX;
+    /* Times are printed rounded down, so the start itself can come back a little early. */
+    if (is_time && target.nanoseconds < start - start % NS_PER_SECOND) {
+        return error_new(ERROR_FAILED, "the time that was asked for is before the recording's "
+                                       "start, which 'recount info' shows");
+    }
+    return NULL;
+}
+
+static bool should_return(const struct replay *replay, struct position target)
+{
+    if (replay->failure || replay->complete || replay->stop_requested) {
+        return true;
+    }
+    /* A stopped machine stays where it is, so the checks of its end may as well be made. */
+    return replay->final_stop == MACHINE_LIMIT &&
+           (!position_before(replay_position(replay), target) ||
+            replay_elapsed(replay) >= replay->time_limit);
+}
+
+static void fail(struct replay *replay, struct error *error)
+{
+    if (error && error->kind == ERROR_TRUNCATED) {
+        struct position position = replay_position(replay);
+        error = error_wrap(error, "replayed up to position %" PRIu64, position.branches);
+    }
+    if (replay->difference) {
+        error = error_first(replay_diverged(replay, "%s", replay->difference), error);
+    }
+    replay->failure = error;
+}
+
+struct error *replay_run(struct replay *replay, struct replay_target target)
+{
+    struct error *error = set_time_limit(replay, target);
+    if (error) {
+        return error;
+    }
+    struct position limit = target.kind == TARGET_POSITION ? target.position : POSITION_END;
+    replay->stop_requested = false;
+    for (hooks_fire_due(replay); !should_return(replay, limit); hooks_fire_due(replay)) {
+        fail(replay, advance(replay, limit));
+    }
+    if (replay->failure) {
+        return error_new(replay->failure->kind, "%s", replay->failure->message);
+    }
+    error = replay->stop_error;
+    replay->stop_error = NULL;
+    return error;
+}
+
+void replay_stop(struct replay *replay, struct error *error)
+{
+    replay->stop_requested = true;
+    replay->stop_error = error_first(replay->stop_error, error);
+}
+
+bool replay_is_complete(const struct replay *replay)
+{
+    return replay->complete;
+}
+
+const struct replay_digests *replay_final_digests(const struct replay *replay)
+{
+    return &replay->digests;
+}

@@ -1,0 +1,62 @@
+/*
+ * A replay's state, shared by set-up and the loop (replay.c), the machine's door (door.c), the
+ * hooks (hooks.c) and the readers of guest state (inspect.c). Private to this folder.
+ */
+#pragma once
+
+#include "replayer/digests.h"
+#include "replayer/disks.h"
+#include "replayer/hooks.h"
+
+struct hook_list {
+    struct hook **items; /* in the order they were added */
+    size_t count;
+    size_t capacity;
+    bool has_removed;
+    uint64_t next_branch_count; /* of the earliest such hook, or UINT64_MAX */
+};
+
+struct replay {
+    struct replay_options options;
+    struct reader *reader;
+    struct recording *recording;
+    struct machine *machine;
+    struct replay_disks disks;
+    struct hook_list hooks;
+
+    const struct batch *batch; /* NULL between two */
+    size_t next_event;
+    size_t next_input; /* the first input from `next_event` on, or the batch's count for its mark */
+    struct guest_clock clock;
+    struct checks checks;
+    uint64_t mark_time;
+    enum machine_stop final_stop; /* MACHINE_LIMIT while the machine can run */
+
+    uint64_t time_limit; /* a clock reading this late stops the run */
+    bool stop_requested;
+    struct error *stop_error;
+    char *difference;      /* found in a callback, where the registers cannot be read yet */
+    struct error *failure; /* what has ended the replay for good */
+    bool complete;
+    struct replay_digests digests;
+};
+
+/* The callbacks by which the machine asks. */
+struct machine_host replay_door_host(struct replay *replay);
+
+/* Each checks the machine against the log at the current position, and acts on the record. */
+struct error *replay_door_input(struct replay *replay, const struct event *event) MUST_CHECK;
+struct error *replay_door_mark(struct replay *replay, const struct mark *mark) MUST_CHECK;
+struct error *replay_door_end(struct replay *replay, const Recount__End *end) MUST_CHECK;
+
+/* An ERROR_DIVERGED that names the position and RIP. Not for callbacks. */
+struct error *replay_diverged(const struct replay *replay, const char *format, ...) RETURNS_ERROR
+    PRINTF_LIKE(2, 3);
+
+/* Calls the hooks for the reason that the machine stopped, if it has any. */
+void hooks_fire_for_stop(struct replay *replay, enum machine_stop stop);
+
+/* Calls the hooks whose branch count has been reached. */
+void hooks_fire_due(struct replay *replay);
+
+void hooks_free(struct hook_list *hooks);
