@@ -23,3 +23,10 @@ struct error *output_flush(void) MUST_CHECK;
 
 /* Prints "recount: " and one line on stderr, with control characters escaped. */
 void output_note(const char *format, ...) PRINTF_LIKE(1, 2);
+
+struct hex_text {
+    char text[65];
+};
+
+/* At most 32 bytes, such as a digest, in hexadecimal. */
+struct hex_text hex_text(const uint8_t *bytes, size_t size);

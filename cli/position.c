@@ -61,8 +61,12 @@ static uint64_t unit_nanoseconds(const char *name)
         const char *name;
         uint64_t nanoseconds;
     } units[] = {
-        {"ns", 1},           {"us", NS_PER_MICROSECOND}, {"ms", NS_PER_SECOND / 1000},
-        {"s", NS_PER_SECOND}, {"m", NS_PER_MINUTE},       {"h", NS_PER_HOUR},
+        {"ns", 1},
+        {"us", NS_PER_MICROSECOND},
+        {"ms", NS_PER_SECOND / 1000},
+        {"s", NS_PER_SECOND},
+        {"m", NS_PER_MINUTE},
+        {"h", NS_PER_HOUR},
         {"d", HOURS_PER_DAY * NS_PER_HOUR},
     };
     for (size_t i = 0; i < ARRAY_SIZE(units); i++) {

@@ -4,7 +4,7 @@
 #include "cli/options.h"
 #include "replayer/replay.h"
 
-#define POSITION_HELP                                   \
+#define POSITION_HELP                                     \
     "POS is BRANCHES, BRANCHES+STEPS, a time since the\n" \
     "start (12.5s, 3m), an ISO 8601 time, or end"
 

@@ -1,0 +1,27 @@
+pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+
+# Everything but main() is a library, for the unit tests.
+recount_layer(cli
+  command.c
+  doctor.c
+  info.c
+  live.c
+  log.c
+  net_option.c
+  options.c
+  output.c
+  position.c
+  progress.c
+  reading.c
+  record.c
+  replay.c
+  run.c
+  verify.c
+)
+target_compile_definitions(cli PUBLIC RECOUNT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(cli PUBLIC base machine proto recorder replayer PkgConfig::JANSSON)
+
+add_executable(recount main.c)
+target_link_libraries(recount PRIVATE cli)
+set_target_properties(recount PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+install(TARGETS recount)

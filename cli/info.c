@@ -1,0 +1,217 @@
+#include "base/escape.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/position.h"
+#include "cli/reading.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#define SECONDS_PER_DAY 86400
+#define BYTES_PER_GB 1e9
+
+struct summary {
+    const char *status;
+    const struct recording *recording; /* NULL if it is cut or damaged before its first event */
+    uint64_t events[EVENT_KIND_COUNT];
+};
+
+static double seconds(const struct recording *recording)
+{
+    return (double)recording->last_mark.elapsed / NS_PER_SECOND;
+}
+
+static void print_escaped(const char *label, const char *text)
+{
+    char *escaped = escape_for_terminal(text);
+    printf("%-15s%s\n", label, escaped);
+    free(escaped);
+}
+
+static void print_machine(const struct recording *recording)
+{
+    const Recount__Config *config = recording->config;
+    struct buffer cpu = {0};
+    buffer_append_format(&cpu, "x86-64-v3");
+    for (size_t i = 0; i < config->n_cpu_options; i++) {
+        buffer_append_format(&cpu, ",+%s", config->cpu_options[i]);
+    }
+    char *cpu_text = buffer_take_string(&cpu);
+    print_escaped("recorded by", config->program);
+    print_escaped("engine", config->engine);
+    print_escaped("cpu", cpu_text);
+    free(cpu_text);
+    printf("memory         %" PRIu64 " MiB\n", config->memory_size / MIB);
+    printf("kernel         %" PRIu64 " bytes\n", config->kernel_size);
+    printf("initrd         %" PRIu64 " bytes\n", config->initrd_size);
+    print_escaped("command line", config->command_line);
+    for (size_t i = 0; i < config->n_disk_sizes; i++) {
+        printf("disk %-10zu%" PRIu64 " bytes\n", i, config->disk_sizes[i]);
+    }
+    printf("network        %s\n", config->has_mac ? "yes" : "no");
+}
+
+static void print_log(const struct summary *summary)
+{
+    const struct recording *recording = summary->recording;
+    printf("images         %" PRIu64 " bytes, compressed\n", recording->image_bytes);
+    printf("log            %" PRIu64 " bytes, compressed", recording->log_bytes);
+    if (recording->last_mark.elapsed) {
+        printf(" (%.3f GB a day)",
+               (double)recording->log_bytes / seconds(recording) * SECONDS_PER_DAY / BYTES_PER_GB);
+    }
+    printf("\nevents         ");
+    for (enum event_kind kind = 0; kind < EVENT_KIND_COUNT; kind++) {
+        printf("%s%" PRIu64 " %s", kind ? ", " : "", summary->events[kind],
+               event_traits(kind)->name);
+    }
+    putchar('\n');
+}
+
+static void print_text(const struct summary *summary)
+{
+    const struct recording *recording = summary->recording;
+    printf("status         %s\n", summary->status);
+    if (!recording) {
+        return;
+    }
+    const Recount__End *end = recording->end;
+    if (end) {
+        printf("ended by       %s\n", end_reason_name(end->reason));
+    }
+    printf("start          %s\n", time_text(recording->start_time).text);
+    printf("duration       %s\n", elapsed_text(recording->last_mark.elapsed).text);
+    printf("last position  %s\n", position_text(recording->last_mark.position).text);
+    print_machine(recording);
+    print_log(summary);
+    if (end) {
+        printf("memory digest  %s\n", hex_text(end->memory_digest.data, MEMORY_DIGEST_SIZE).text);
+        for (size_t i = 0; i < end->n_disk_digests; i++) {
+            printf("disk %zu digest  %s\n", i,
+                   hex_text(end->disk_digests[i].data, DISK_DIGEST_SIZE).text);
+        }
+    }
+}
+
+static json_t *json_text(const char *text)
+{
+    char *escaped = escape_for_json(text);
+    json_t *string = json_string(escaped);
+    free(escaped);
+    return string;
+}
+
+static void set_number(json_t *object, const char *key, uint64_t number)
+{
+    json_object_set_new(object, key, json_integer((json_int_t)number));
+}
+
+static void add_machine(json_t *object, const Recount__Config *config)
+{
+    json_t *options = json_array();
+    for (size_t i = 0; i < config->n_cpu_options; i++) {
+        json_array_append_new(options, json_text(config->cpu_options[i]));
+    }
+    json_t *disks = json_array();
+    for (size_t i = 0; i < config->n_disk_sizes; i++) {
+        json_array_append_new(disks, json_integer((json_int_t)config->disk_sizes[i]));
+    }
+    json_object_set_new(object, "engine", json_text(config->engine));
+    json_object_set_new(object, "program", json_text(config->program));
+    json_object_set_new(object, "cpu_options", options);
+    set_number(object, "memory_bytes", config->memory_size);
+    set_number(object, "kernel_bytes", config->kernel_size);
+    set_number(object, "initrd_bytes", config->initrd_size);
+    json_object_set_new(object, "command_line", json_text(config->command_line));
+    json_object_set_new(object, "disk_bytes", disks);
+    json_object_set_new(object, "network", json_boolean(config->has_mac));
+}
+
+static void add_log(json_t *object, const struct summary *summary)
+{
+    const struct recording *recording = summary->recording;
+    json_t *events = json_object();
+    for (enum event_kind kind = 0; kind < EVENT_KIND_COUNT; kind++) {
+        set_number(events, event_traits(kind)->name, summary->events[kind]);
+    }
+    set_number(object, "branches", recording->last_mark.position.branches);
+    json_object_set_new(object, "seconds", json_real(seconds(recording)));
+    set_number(object, "log_bytes", recording->log_bytes);
+    set_number(object, "image_bytes", recording->image_bytes);
+    json_object_set_new(object, "start", json_string(time_text(recording->start_time).text));
+    json_object_set_new(object, "position",
+                        json_string(position_text(recording->last_mark.position).text));
+    json_object_set_new(object, "events", events);
+}
+
+static void add_end(json_t *object, const Recount__End *end)
+{
+    json_t *disks = json_array();
+    for (size_t i = 0; i < end->n_disk_digests; i++) {
+        json_array_append_new(
+            disks, json_string(hex_text(end->disk_digests[i].data, DISK_DIGEST_SIZE).text));
+    }
+    json_object_set_new(object, "ended_by", json_string(end_reason_name(end->reason)));
+    json_object_set_new(object, "memory_digest",
+                        json_string(hex_text(end->memory_digest.data, MEMORY_DIGEST_SIZE).text));
+    json_object_set_new(object, "disk_digests", disks);
+}
+
+static void print_json(const struct summary *summary)
+{
+    const struct recording *recording = summary->recording;
+    if (!recording) {
+        output_json_line(json_pack("{ss si sf si sn}", "status", summary->status, "branches", 0,
+                                   "seconds", 0.0, "log_bytes", 0, "engine"));
+        return;
+    }
+    json_t *object = json_pack("{ss}", "status", summary->status);
+    add_log(object, summary);
+    add_machine(object, recording->config);
+    if (recording->end) {
+        add_end(object, recording->end);
+    }
+    output_json_line(object);
+}
+
+static struct error *count_events(struct reader *reader, struct summary *summary)
+{
+    const struct batch *batch;
+    struct error *error;
+    while (!(error = reader_next(reader, &batch)) && batch) {
+        for (size_t i = 0; i < batch->count; i++) {
+            summary->events[batch->events[i].kind]++;
+        }
+    }
+    return error;
+}
+
+static struct error *run(const void *settings, const char *path)
+{
+    struct summary summary = {0};
+    struct reader *reader = NULL;
+    struct error *error = reading_open(path, &reader);
+    if (!error) {
+        summary.recording = reader_recording(reader);
+        error = count_events(reader, &summary);
+    }
+    summary.status = reading_status(error);
+    if (summary.status && *(const enum output_format *)settings == FORMAT_JSONL) {
+        print_json(&summary);
+    } else if (summary.status) {
+        print_text(&summary);
+    }
+    reader_close(reader);
+    return error;
+}
+
+const struct command info_command = {
+    .name = "info",
+    .synopsis = "REC [OPTION]...",
+    .summary = "Summarise a recording",
+    .reads_recording = true,
+    .settings_size = sizeof(enum output_format),
+    .groups = {{format_options, 0}},
+    .run = run,
+};

@@ -1,0 +1,153 @@
+#include "cli/live.h"
+
+#include "base/alloc.h"
+#include "cli/net_option.h"
+#include "cli/output.h"
+#include "cli/version.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define DEFAULT_MEMORY (512 * MIB)
+#define DEFAULT_COMMAND_LINE "console=ttyS0"
+#define BASE_CPU_MODEL "x86-64-v3"
+
+struct error *option_memory(const char *text, void *field)
+{
+    uint64_t *size = field;
+    struct error *error = option_size(text, size);
+    bool has_unit = text[strspn(text, "0123456789")] != '\0';
+    if (!error && !has_unit && __builtin_mul_overflow(*size, MIB, size)) {
+        return error_new(ERROR_USAGE, "%s MiB is too large", text);
+    }
+    return error;
+}
+
+static struct error *parse_cpu_change(const char *text, struct cpu_changes *changes)
+{
+    enum cpu_option option;
+    if ((text[0] != '+' && text[0] != '-') || !cpu_option_from_name(text + 1, &option)) {
+        return error_new(ERROR_USAGE, "'%s' is not + or - and one of aes, pclmul, adx or sha",
+                         text);
+    }
+    changes->added &= ~BIT(option);
+    changes->removed &= ~BIT(option);
+    *(text[0] == '+' ? &changes->added : &changes->removed) |= BIT(option);
+    return NULL;
+}
+
+struct error *option_cpu(const char *text, void *field)
+{
+    char *copy = alloc_string(text);
+    char *rest = copy;
+    const char *model = strsep(&rest, ",");
+    struct error *error = NULL;
+    if (strcmp(model, BASE_CPU_MODEL) != 0) {
+        error = error_new(ERROR_USAGE, "'%s' is not known; the model is " BASE_CPU_MODEL, model);
+    }
+    while (rest && !error) {
+        error = parse_cpu_change(strsep(&rest, ","), field);
+    }
+    free(copy);
+    return error;
+}
+
+#define FIELD(name) offsetof(struct live_settings, name)
+
+const struct option_spec machine_options[] = {
+    {"kernel", "FILE", option_string, FIELD(kernel), .help = "a bzImage or a vmlinux; required"},
+    {"initrd", "FILE", option_string, FIELD(initrd), .help = "an initramfs"},
+    {"append", "TEXT", option_string, FIELD(command_line),
+     .help = "the kernel's command line (" DEFAULT_COMMAND_LINE ")"},
+    {"disk", "FILE", option_string_list, FIELD(disks),
+     .help = "a raw disk, written in place; may be repeated"},
+    {"snapshot", NULL, option_flag, FIELD(snapshot),
+     .help = "leave the disks as they are, and discard writes"},
+    {"memory", "SIZE", option_memory, FIELD(memory_size), .letter = 'm',
+     .help = "guest memory (512M)"},
+    {"net", "user[,...]", option_network, FIELD(network),
+     .help = "a user-mode network (none by default), with\n"
+             "restrict=on to let the guest reach nothing, and\n"
+             "any number of hostfwd=tcp:127.0.0.1:8080-:80"},
+    {"cpu", "MODEL[,...]", option_cpu, FIELD(cpu),
+     .help = BASE_CPU_MODEL ", with +NAME or -NAME for aes, pclmul,\n"
+                            "adx (on if the host has them) and sha (off)"},
+    {"no-reboot", NULL, option_flag, FIELD(no_reboot), .help = "end when the guest resets"},
+    {0},
+};
+
+static void notify(const char *message)
+{
+    output_note("%s", message);
+}
+
+static struct recorder_settings recorder_settings_from(const struct live_settings *settings)
+{
+    struct cpu_model model = cpu_model_default();
+    model.options = (model.options | settings->cpu.added) & ~settings->cpu.removed;
+    const struct engine_settings *engine = &settings->engine;
+    return (struct recorder_settings){
+        .output = settings->output,
+        .kernel = settings->kernel,
+        .initrd = settings->initrd,
+        .command_line = settings->command_line ? settings->command_line : DEFAULT_COMMAND_LINE,
+        .disks = settings->disks.items,
+        .disk_count = settings->disks.count,
+        .snapshot = settings->snapshot,
+        .memory_size = settings->memory_size ? settings->memory_size : DEFAULT_MEMORY,
+        .cpu_model = model,
+        .tuning = {engine->code_cache_bytes, engine->tlb_entries, engine->block_instructions},
+        .network = settings->network,
+        .no_reboot = settings->no_reboot,
+        .program = PROGRAM_VERSION,
+        .notify = notify,
+    };
+}
+
+static struct error *check_settings(const struct live_settings *settings)
+{
+    if (!settings->kernel) {
+        return error_new(ERROR_USAGE, "--kernel FILE is required");
+    }
+    if (settings->disks.count > MACHINE_MAX_DISKS) {
+        return error_new(ERROR_USAGE, "--disk may be given at most %d times", MACHINE_MAX_DISKS);
+    }
+    return engine_check_built(settings->engine.engine);
+}
+
+static void explain_end(const struct live_settings *settings, Recount__EndReason reason)
+{
+    static const char *const causes[] = {
+        [RECOUNT__END_REASON__END_ESCAPE_KEY] = "Ctrl-A x",
+        [RECOUNT__END_REASON__END_SIGNAL] = "a signal",
+        [RECOUNT__END_REASON__END_CONSOLE_CLOSED] = "the closing of stdout",
+    };
+    if (causes[reason]) {
+        output_note("the guest was stopped by %s%s", causes[reason],
+                    settings->output ? "; the recording is complete" : "");
+    }
+}
+
+struct error *live_run(const struct live_settings *settings)
+{
+    struct error *error = check_settings(settings);
+    if (error) {
+        return error;
+    }
+    struct recorder_settings resolved = recorder_settings_from(settings);
+    struct recorder *recorder;
+    error = recorder_create(&resolved, &recorder);
+    if (error) {
+        return error;
+    }
+    error = recorder_start(recorder);
+    Recount__EndReason reason = RECOUNT__END_REASON__END_POWER_OFF;
+    if (!error) {
+        error = recorder_run(recorder, &reason);
+    }
+    recorder_destroy(recorder);
+    if (!error) {
+        explain_end(settings, reason);
+    }
+    return error;
+}

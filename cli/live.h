@@ -1,0 +1,37 @@
+/* What `record` and `run` share: the options that describe a machine, and running it. */
+#pragma once
+
+#include "cli/options.h"
+#include "recorder/recorder.h"
+
+/* Changes to the default CPU model, as BIT(enum cpu_option). */
+struct cpu_changes {
+    uint32_t added;
+    uint32_t removed;
+};
+
+struct live_settings {
+    const char *output; /* NULL for `run` */
+    const char *kernel;
+    const char *initrd;
+    const char *command_line;
+    struct string_list disks;
+    bool snapshot;
+    uint64_t memory_size;
+    struct cpu_changes cpu;
+    struct network_settings network;
+    bool no_reboot;
+    struct engine_settings engine;
+};
+
+/* Into a struct live_settings, except for `output` and `engine`. */
+extern const struct option_spec machine_options[];
+
+option_parser option_memory; /* uint64_t; as in QEMU, a bare number is in MiB */
+option_parser option_cpu;    /* struct cpu_changes */
+
+#define CONSOLE_HELP                                                                  \
+    "The guest's serial console is stdin and stdout. At a terminal, Ctrl-A x stops\n" \
+    "the guest, as do SIGINT, SIGTERM and SIGHUP. The end of stdin does not.\n"
+
+struct error *live_run(const struct live_settings *settings) MUST_CHECK;

@@ -1,0 +1,122 @@
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/position.h"
+#include "cli/reading.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* The text form shows this much of an event's data; JSON has all of it. */
+#define TEXT_DATA_BYTES 24
+
+/* Both formats come from one object, so they cannot disagree. Its strings are our own. */
+static void print_record(enum output_format format, struct position position, const char *kind,
+                         json_t *details)
+{
+    struct short_text where = position_text(position);
+    if (format == FORMAT_JSONL) {
+        json_t *record = json_pack("{ss ss}", "position", where.text, "event", kind);
+        json_object_update_new(record, details);
+        output_json_line(record);
+        return;
+    }
+    printf("%14s  %s", where.text, kind);
+    for (void *at = json_object_iter(details); at; at = json_object_iter_next(details, at)) {
+        const json_t *value = json_object_iter_value(at);
+        printf(" %s=", json_object_iter_key(at));
+        if (json_is_string(value)) {
+            fputs(json_string_value(value), stdout);
+        } else {
+            printf("%.15g", json_number_value(value));
+        }
+    }
+    putchar('\n');
+    json_decref(details);
+}
+
+static json_t *describe_data(enum output_format format, const uint8_t *data, size_t size)
+{
+    size_t shown = format == FORMAT_JSONL ? size : min_u64(size, TEXT_DATA_BYTES);
+    struct buffer text = {0};
+    for (size_t i = 0; i < shown; i++) {
+        buffer_append(&text, hex_text(&data[i], 1).text, 2);
+    }
+    buffer_append_format(&text, "%s", shown < size ? "..." : "");
+    json_t *string = json_stringn((const char *)text.data, text.size);
+    buffer_free(&text);
+    return string;
+}
+
+static void print_event(enum output_format format, const struct batch *batch,
+                        const struct event *event)
+{
+    const struct event_traits *traits = event_traits(event->kind);
+    json_t *details = json_object();
+    if (traits->has_size) {
+        json_object_set_new(details, "bytes", json_integer(event->size));
+    }
+    if (traits->has_data) {
+        json_object_set_new(details, "data",
+                            describe_data(format, batch_data(batch, event), event->size));
+    }
+    if (event->kind == EVENT_CLOCK) {
+        json_object_set_new(details, "step_us", json_integer((json_int_t)event->correction.step));
+        json_object_set_new(details, "ns_per_branch",
+                            json_real((double)event->correction.rate / BIT(CLOCK_RATE_SHIFT)));
+    }
+    print_record(format, (struct position){event->branches, 0}, traits->name, details);
+}
+
+static void print_mark(enum output_format format, const struct recording *recording)
+{
+    const struct mark *mark = &recording->last_mark;
+    json_t *details =
+        json_pack("{ss so}", "time", time_text(recording->start_time + mark->elapsed).text, "rip",
+                  json_sprintf("%#" PRIx64, mark->check.rip));
+    print_record(format, mark->position, "mark", details);
+}
+
+static struct error *print_log(enum output_format format, struct reader *reader)
+{
+    const struct recording *recording = reader_recording(reader);
+    print_record(format, (struct position){0}, "start",
+                 json_pack("{ss}", "time", time_text(recording->start_time).text));
+    const struct batch *batch;
+    struct error *error;
+    while (!(error = reader_next(reader, &batch)) && batch) {
+        for (size_t i = 0; i < batch->count; i++) {
+            print_event(format, batch, &batch->events[i]);
+        }
+        print_mark(format, recording);
+        if (ferror(stdout)) {
+            return output_flush();
+        }
+    }
+    if (!error) {
+        print_record(format, recording->last_mark.position, "end",
+                     json_pack("{ss}", "reason", end_reason_name(recording->end->reason)));
+    }
+    return error;
+}
+
+static struct error *run(const void *settings, const char *path)
+{
+    struct reader *reader = NULL;
+    struct error *error = reading_open(path, &reader);
+    if (!error) {
+        error = print_log(*(const enum output_format *)settings, reader);
+    }
+    reader_close(reader);
+    return error;
+}
+
+const struct command log_command = {
+    .name = "log",
+    .synopsis = "REC [OPTION]...",
+    .summary = "List the records of a recording",
+    .reads_recording = true,
+    .settings_size = sizeof(enum output_format),
+    .groups = {{format_options, 0}},
+    .run = run,
+};

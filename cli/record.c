@@ -1,0 +1,31 @@
+#include "cli/command.h"
+#include "cli/live.h"
+
+static const struct option_spec record_options[] = {
+    {"output", "REC", option_string, offsetof(struct live_settings, output), .letter = 'o',
+     .help = "the recording to create; it must not exist"},
+    {0},
+};
+
+static struct error *record(const void *context, const char *recording)
+{
+    (void)recording;
+    const struct live_settings *settings = context;
+    if (!settings->output) {
+        return error_new(ERROR_USAGE, "-o REC is required; 'recount run' runs without recording");
+    }
+    return live_run(settings);
+}
+
+const struct command record_command = {
+    .name = "record",
+    .synopsis = "--kernel FILE [OPTION]... -o REC",
+    .summary = "Run a guest and record it",
+    .description = "REC holds the kernel, the initrd, the disks as they were at the start, and\n"
+                   "every input, so it replays anywhere with no other file.\n\n" CONSOLE_HELP,
+    .settings_size = sizeof(struct live_settings),
+    .groups = {{record_options, 0},
+               {machine_options, 0},
+               {engine_options, offsetof(struct live_settings, engine)}},
+    .run = record,
+};
