@@ -6,4 +6,7 @@ recount_layer(base
   file.c
   overlay.c
   escape.c
+  sandbox.c
 )
+pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET GLOBAL libseccomp)
+target_link_libraries(base PRIVATE PkgConfig::SECCOMP)
