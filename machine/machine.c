@@ -101,6 +101,11 @@ void machine_destroy(struct machine *machine)
     free(machine);
 }
 
+struct error *machine_check_initrd(const struct machine *machine)
+{
+    return boot_check_initrd(&machine->config, &machine->plan);
+}
+
 /* A final request is never cleared, so every later run ends here too. */
 static enum machine_stop obey_power_request(struct machine *machine)
 {
@@ -186,8 +191,8 @@ void machine_input_frame(struct machine *machine, const uint8_t *frame, size_t s
 void machine_input_disk(struct machine *machine, bool succeeded, const uint8_t *data)
 {
     struct board *board = &machine->board;
-    virtio_blk_complete(&board->pci.disk_queue, &board->pci.devices[SLOT_FIRST_DISK],
-                        &board->wiring, succeeded, data);
+    virtio_blk_complete(&board->pci.blk_queue, &board->pci.devices[SLOT_FIRST_DISK], &board->wiring,
+                        succeeded, data);
 }
 
 void machine_input_power_button(struct machine *machine)

@@ -88,6 +88,12 @@ struct error *machine_create(const struct machine_config *config, const struct m
                              struct cpu_tuning tuning, struct machine **machine) MUST_CHECK;
 void machine_destroy(struct machine *machine);
 
+/*
+ * Checks that the initrd, if any, is whole and that its files fit in memory. This decompresses it,
+ * so it is a separate step, for a live guest's start only.
+ */
+struct error *machine_check_initrd(const struct machine *machine) MUST_CHECK;
+
 enum machine_stop machine_run(struct machine *machine, struct position limit);
 void machine_request_stop(struct machine *machine);
 struct position machine_position(const struct machine *machine);

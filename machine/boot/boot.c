@@ -1,6 +1,7 @@
 #include "machine/boot/boot.h"
 
 #include "machine/boot/acpi.h"
+#include "machine/boot/initrd.h"
 #include "machine/cpu/x86.h"
 #include "machine/devices/layout.h"
 
@@ -57,6 +58,18 @@ static struct error *check_command_line(const struct machine_config *config,
     return NULL;
 }
 
+static struct error *check_memory(const struct machine_config *config, uint64_t needed,
+                                  const char *who_needs)
+{
+    if (config->memory_size >= needed) {
+        return NULL;
+    }
+    return error_new(ERROR_FAILED,
+                     "too little memory: %s at least %" PRIu64 " MiB, and the guest has %" PRIu64
+                     " MiB; raise --memory",
+                     who_needs, align_up(needed, MIB) / MIB, config->memory_size / MIB);
+}
+
 /* The initrd goes as high as it may, which leaves the kernel most room to choose its own place. */
 static struct error *place_initrd(const struct machine_config *config, struct boot_plan *plan)
 {
@@ -70,16 +83,13 @@ static struct error *place_initrd(const struct machine_config *config, struct bo
                          " MiB; put the files on a disk",
                          ceiling / MIB);
     }
-    uint64_t needed = least_top + plan->kernel.working_memory;
-    if (config->memory_size < needed) {
-        return error_new(ERROR_FAILED,
-                         "too little memory: %s at least %" PRIu64
-                         " MiB, and the guest has %" PRIu64 " MiB; raise --memory",
-                         size ? "the kernel and the initrd need" : "the kernel needs",
-                         align_up(needed, MIB) / MIB, config->memory_size / MIB);
+    struct error *error =
+        check_memory(config, least_top + plan->kernel.working_memory,
+                     size ? "the kernel and the initrd need" : "the kernel needs");
+    if (!error) {
+        plan->initrd_address = size ? min_u64(low_memory_size(config), ceiling) - size : 0;
     }
-    plan->initrd_address = size ? min_u64(low_memory_size(config), ceiling) - size : 0;
-    return NULL;
+    return error;
 }
 
 struct error *boot_plan(const struct machine_config *config, struct boot_plan *plan)
@@ -89,6 +99,22 @@ struct error *boot_plan(const struct machine_config *config, struct boot_plan *p
         error = check_command_line(config, &plan->kernel);
     }
     return error ? error : place_initrd(config, plan);
+}
+
+struct error *boot_check_initrd(const struct machine_config *config, const struct boot_plan *plan)
+{
+    if (!config->initrd_size) {
+        return NULL;
+    }
+    uint64_t content_size;
+    struct error *error = initrd_check(config->initrd, config->initrd_size, &content_size);
+    if (error) {
+        return error;
+    }
+    /* Linux frees the initrd only after unpacking all of it. */
+    uint64_t kernel_size = plan->kernel.end - plan->kernel.segments[0].address;
+    return check_memory(config, kernel_size + config->initrd_size + content_size,
+                        "the kernel and the unpacked initrd need");
 }
 
 static void store(struct cpu *cpu, gpa_t address, const void *data, size_t size)

@@ -15,5 +15,9 @@ struct boot_plan {
 /* Finds a place for everything, or says why there is none. The plan borrows from `config`. */
 struct error *boot_plan(const struct machine_config *config, struct boot_plan *plan) MUST_CHECK;
 
+/* See machine_check_initrd(). */
+struct error *boot_check_initrd(const struct machine_config *config,
+                                const struct boot_plan *plan) MUST_CHECK;
+
 /* Resets the CPU and loads the guest. Other memory keeps its content, as in a warm reboot. */
 void boot_load(const struct machine_config *config, const struct boot_plan *plan, struct cpu *cpu);

@@ -28,7 +28,7 @@ void pci_bus_reset(struct pci_bus *bus, const struct machine_config *config)
     }
     for (unsigned disk = 0; disk < config->disk_count; disk++) {
         plug(bus, SLOT_FIRST_DISK + disk, virtio_blk_describe(config->disk_sizes[disk]));
-        virtio_blk_abandon(&bus->disk_queue, disk);
+        virtio_blk_abandon(&bus->blk_queue, disk);
     }
 }
 
@@ -121,7 +121,7 @@ static void dispatch(struct pci_bus *bus, const struct wiring *wiring, unsigned 
                      enum virtio_event event)
 {
     if (event == VIRTIO_WAS_RESET && slot >= SLOT_FIRST_DISK) {
-        virtio_blk_abandon(&bus->disk_queue, slot - SLOT_FIRST_DISK);
+        virtio_blk_abandon(&bus->blk_queue, slot - SLOT_FIRST_DISK);
     }
     if (event != VIRTIO_NOTIFIED) {
         return;
@@ -131,7 +131,7 @@ static void dispatch(struct pci_bus *bus, const struct wiring *wiring, unsigned 
     } else if (slot == SLOT_NETWORK) {
         virtio_net_transmit(&bus->devices[slot], wiring);
     } else {
-        virtio_blk_serve(&bus->disk_queue, &bus->devices[SLOT_FIRST_DISK], slot - SLOT_FIRST_DISK,
+        virtio_blk_serve(&bus->blk_queue, &bus->devices[SLOT_FIRST_DISK], slot - SLOT_FIRST_DISK,
                          wiring);
     }
 }

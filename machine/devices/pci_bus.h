@@ -13,7 +13,7 @@ struct pci_bus {
     uint32_t config_address;
     struct pci_function host_bridge;
     struct virtio devices[PCI_BUS_SLOTS]; /* by slot; zeroed where there is none */
-    struct disk_queue disk_queue;         /* outlives a reset */
+    struct blk_queue blk_queue;           /* outlives a reset */
 };
 
 /* The struct starts out zeroed. */

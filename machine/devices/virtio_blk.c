@@ -61,10 +61,10 @@ static void answer_id(struct virtio *virtio, unsigned disk, const struct wiring 
     finish(virtio, wiring, chain, VIRTIO_BLK_S_OK, size);
 }
 
-static void submit(struct disk_queue *queue, const struct wiring *wiring, const struct chain *chain,
+static void submit(struct blk_queue *queue, const struct wiring *wiring, const struct chain *chain,
                    struct disk_request request)
 {
-    queue->requests[(queue->oldest + queue->count++) % DISK_QUEUE_MAX_REQUESTS] =
+    queue->requests[(queue->oldest + queue->count++) % BLK_QUEUE_MAX_REQUESTS] =
         (struct outstanding_request){.operation = request.operation,
                                      .size = request.size,
                                      .head = chain->head,
@@ -81,7 +81,7 @@ static void submit(struct disk_queue *queue, const struct wiring *wiring, const 
     free(data);
 }
 
-static void start(struct disk_queue *queue, struct virtio *virtio, unsigned disk,
+static void start(struct blk_queue *queue, struct virtio *virtio, unsigned disk,
                   const struct wiring *wiring, const struct chain *chain)
 {
     struct virtio_blk_outhdr header;
@@ -114,13 +114,13 @@ static void start(struct disk_queue *queue, struct virtio *virtio, unsigned disk
 }
 
 /* Room for the largest request, so that small ones cannot starve it. */
-static bool has_room(const struct disk_queue *queue)
+static bool has_room(const struct blk_queue *queue)
 {
-    return queue->count < DISK_QUEUE_MAX_REQUESTS &&
-           queue->bytes + MACHINE_MAX_DISK_TRANSFER <= DISK_QUEUE_MAX_BYTES;
+    return queue->count < BLK_QUEUE_MAX_REQUESTS &&
+           queue->bytes + MACHINE_MAX_DISK_TRANSFER <= BLK_QUEUE_MAX_BYTES;
 }
 
-void virtio_blk_serve(struct disk_queue *queue, struct virtio *disks, unsigned disk,
+void virtio_blk_serve(struct blk_queue *queue, struct virtio *disks, unsigned disk,
                       const struct wiring *wiring)
 {
     struct virtio *virtio = &disks[disk];
@@ -153,15 +153,15 @@ static void deliver(struct virtio *virtio, const struct wiring *wiring,
     finish(virtio, wiring, &chain, succeeded ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR, size);
 }
 
-void virtio_blk_complete(struct disk_queue *queue, struct virtio *disks,
-                         const struct wiring *wiring, bool succeeded, const uint8_t *data)
+void virtio_blk_complete(struct blk_queue *queue, struct virtio *disks, const struct wiring *wiring,
+                         bool succeeded, const uint8_t *data)
 {
     if (!queue->count) {
         return;
     }
     bool was_full = !has_room(queue);
     struct outstanding_request request = queue->requests[queue->oldest];
-    queue->oldest = (queue->oldest + 1) % DISK_QUEUE_MAX_REQUESTS;
+    queue->oldest = (queue->oldest + 1) % BLK_QUEUE_MAX_REQUESTS;
     queue->count--;
     queue->bytes -= request.size;
 
@@ -175,11 +175,11 @@ void virtio_blk_complete(struct disk_queue *queue, struct virtio *disks,
     }
 }
 
-void virtio_blk_abandon(struct disk_queue *queue, unsigned disk)
+void virtio_blk_abandon(struct blk_queue *queue, unsigned disk)
 {
     for (unsigned i = 0; i < queue->count; i++) {
         struct outstanding_request *request =
-            &queue->requests[(queue->oldest + i) % DISK_QUEUE_MAX_REQUESTS];
+            &queue->requests[(queue->oldest + i) % BLK_QUEUE_MAX_REQUESTS];
         request->abandoned |= request->disk == disk;
     }
 }

@@ -9,8 +9,8 @@
 
 #include "machine/devices/virtio.h"
 
-#define DISK_QUEUE_MAX_REQUESTS 256
-#define DISK_QUEUE_MAX_BYTES (16 * MIB)
+#define BLK_QUEUE_MAX_REQUESTS 256
+#define BLK_QUEUE_MAX_BYTES (16 * MIB)
 
 struct outstanding_request {
     enum disk_operation operation;
@@ -21,8 +21,8 @@ struct outstanding_request {
 };
 
 /* A zeroed struct is empty. */
-struct disk_queue {
-    struct outstanding_request requests[DISK_QUEUE_MAX_REQUESTS]; /* a ring */
+struct blk_queue {
+    struct outstanding_request requests[BLK_QUEUE_MAX_REQUESTS]; /* a ring */
     unsigned oldest;
     unsigned count;
     uint64_t bytes;
@@ -31,12 +31,12 @@ struct disk_queue {
 struct virtio_description virtio_blk_describe(uint64_t disk_size);
 
 /* Submits the waiting requests of one disk, as far as there is room. */
-void virtio_blk_serve(struct disk_queue *queue, struct virtio *disks, unsigned disk,
+void virtio_blk_serve(struct blk_queue *queue, struct virtio *disks, unsigned disk,
                       const struct wiring *wiring);
 
 /* Completes the oldest outstanding request, if there is one, and submits what now fits. */
-void virtio_blk_complete(struct disk_queue *queue, struct virtio *disks,
-                         const struct wiring *wiring, bool succeeded, const uint8_t *data);
+void virtio_blk_complete(struct blk_queue *queue, struct virtio *disks, const struct wiring *wiring,
+                         bool succeeded, const uint8_t *data);
 
 /* After a reset of `disk`: its outstanding requests will complete without touching the guest. */
-void virtio_blk_abandon(struct disk_queue *queue, unsigned disk);
+void virtio_blk_abandon(struct blk_queue *queue, unsigned disk);
