@@ -3,6 +3,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 # Everything but main() is a library, for the unit tests.
 recount_layer(cli
   command.c
+  confine.c
   doctor.c
   info.c
   live.c

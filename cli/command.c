@@ -46,6 +46,9 @@ static struct error *parse_option(struct parser *parser, const char *word)
     for (size_t i = 0; i < COMMAND_MAX_GROUPS; i++) {
         const struct option_group *group = &parser->command->groups[i];
         for (const struct option_spec *option = group->options; option && option->name; option++) {
+            if (strcmp(word + 1, option->name) == 0) {
+                return error_new(ERROR_USAGE, "unknown option '%s'; use '-%s'", word, word);
+            }
             const char *value;
             if (option_matches(option, word, &value)) {
                 char *field = (char *)parser->settings + group->offset + option->offset;

@@ -1,6 +1,7 @@
 #include "cli/live.h"
 
 #include "base/alloc.h"
+#include "cli/confine.h"
 #include "cli/net_option.h"
 #include "cli/output.h"
 #include "cli/version.h"
@@ -143,6 +144,7 @@ struct error *live_run(const struct live_settings *settings)
     error = recorder_start(recorder);
     Recount__EndReason reason = RECOUNT__END_REASON__END_POWER_OFF;
     if (!error) {
+        confine(settings->network.enabled ? SANDBOX_RECORD_NETWORK : SANDBOX_RECORD);
         error = recorder_run(recorder, &reason);
     }
     recorder_destroy(recorder);

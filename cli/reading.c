@@ -1,8 +1,14 @@
 #include "cli/reading.h"
 
+#include "cli/confine.h"
+
 struct error *reading_open(const char *path, struct reader **reader)
 {
-    return reader_open(path, reader);
+    struct error *error = reader_open(path, reader);
+    if (!error) {
+        confine(SANDBOX_REPLAY);
+    }
+    return error;
 }
 
 const char *reading_status(const struct error *error)

@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/confine.h"
 #include "cli/output.h"
 #include "cli/position.h"
 #include "cli/progress.h"
@@ -96,6 +97,7 @@ static struct error *run(const void *context, const char *recording)
         error = replay_open(recording, &options, &replay);
     }
     if (!error) {
+        confine(SANDBOX_REPLAY);
         error = play(replay, settings->until);
     }
     replay_close(replay);

@@ -79,7 +79,6 @@ static Recount__Mark encode_mark(const struct mark *mark, uint64_t previous)
     message.memory = mark->check.memory;
     message.console = mark->check.console;
     message.frames = mark->check.frames;
-    message.has_machine_stopped = message.machine_stopped = mark->machine_stopped;
     return message;
 }
 
@@ -175,7 +174,6 @@ static struct mark decode_mark(struct decoder *decoder, const Recount__Mark *mes
         .elapsed = min_u64(message->microseconds, CLOCK_LIMIT / MARK_TIME_UNIT) * MARK_TIME_UNIT,
         .check = {message->rip, message->registers, message->memory_slice, message->memory,
                   message->console, message->frames},
-        .machine_stopped = message->machine_stopped,
     };
 }
 

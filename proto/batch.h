@@ -44,7 +44,6 @@ struct mark {
     struct position position;
     uint64_t elapsed; /* nanoseconds since the start; whole microseconds are kept */
     struct mark_check check;
-    bool machine_stopped;
 };
 
 /* A zeroed struct is an empty batch at the start of a recording. */

@@ -225,7 +225,7 @@ static struct error *take_batch(struct reader *reader)
     }
     struct mark *previous = &reader->recording.last_mark;
     const struct mark *mark = &reader->batch.mark;
-    if (previous->machine_stopped || reader->batch.origin != previous->position.branches ||
+    if (reader->batch.origin != previous->position.branches ||
         position_before(mark->position, previous->position) || mark->elapsed < previous->elapsed) {
         return chunk_damaged(reader->chunks, "does not follow from the one before");
     }
@@ -243,8 +243,7 @@ static struct error *check_end(const struct reader *reader, const Recount__End *
     }
     const struct recording *recording = &reader->recording;
     bool fits = end->memory_digest.len == MEMORY_DIGEST_SIZE &&
-                end->n_disk_digests == recording->config->n_disk_sizes &&
-                end_reason_is_guest(end->reason) == recording->last_mark.machine_stopped;
+                end->n_disk_digests == recording->config->n_disk_sizes;
     for (size_t i = 0; i < end->n_disk_digests; i++) {
         fits = fits && end->disk_digests[i].len == DISK_DIGEST_SIZE;
     }

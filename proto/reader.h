@@ -37,9 +37,3 @@ struct error *reader_next(struct reader *reader, const struct batch **batch) MUS
 
 /* "power-off", "reset", "escape-key", "signal" or "console-closed". NULL if it is none. */
 const char *end_reason_name(Recount__EndReason reason);
-
-/* Whether the guest ended the run itself, so that the last mark has `machine_stopped`. */
-static inline bool end_reason_is_guest(Recount__EndReason reason)
-{
-    return reason == RECOUNT__END_REASON__END_POWER_OFF || reason == RECOUNT__END_REASON__END_RESET;
-}

@@ -194,14 +194,13 @@ bool door_deliver(struct recorder *recorder, uint64_t now)
     return delivered;
 }
 
-void door_mark(struct recorder *recorder, uint64_t now, bool machine_stopped)
+void door_mark(struct recorder *recorder, uint64_t now)
 {
     struct checked_state state = door_observe(recorder);
     struct mark mark = {
         .position = machine_position(recorder->machine),
         .elapsed = now,
         .check = checks_for_mark(&recorder->checks, &state, recorder->next_memory_slice),
-        .machine_stopped = machine_stopped,
     };
     journal_mark(recorder->journal, &mark);
     recorder->next_memory_slice++;

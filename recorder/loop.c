@@ -2,7 +2,6 @@
 #include "recorder/state.h"
 
 #include "base/alloc.h"
-#include "proto/reader.h"
 
 #include <stdlib.h>
 
@@ -40,7 +39,7 @@ static enum machine_stop take_turn(struct recorder *recorder, enum machine_stop 
     }
     uint64_t now = recorder_now(recorder);
     if (journal && (now >= recorder->next_mark_time || journal_needs_mark(journal))) {
-        door_mark(recorder, now, false);
+        door_mark(recorder, now);
     }
     struct position position = machine_position(recorder->machine);
     if (!position.steps && door_deliver(recorder, now)) {
@@ -93,7 +92,7 @@ static void settle_disks(struct recorder *recorder, Recount__End *end)
 
 static struct error *complete_log(struct recorder *recorder, Recount__EndReason reason)
 {
-    door_mark(recorder, recorder_now(recorder), end_reason_is_guest(reason));
+    door_mark(recorder, recorder_now(recorder));
 
     uint8_t memory_digest[MEMORY_DIGEST_SIZE];
     struct checked_state state = door_observe(recorder);

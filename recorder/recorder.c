@@ -67,6 +67,10 @@ struct error *recorder_create(const struct recorder_settings *settings, struct r
         describe_machine(created);
         error = error_wrap(create_machine(created), "cannot boot %s", settings->kernel);
     }
+    if (!error && settings->initrd) {
+        error =
+            error_wrap(machine_check_initrd(created->machine), "cannot use %s", settings->initrd);
+    }
     if (!error) {
         error = doorbell_open(&created->bell);
     }

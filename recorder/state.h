@@ -51,7 +51,7 @@ struct machine_host door_host(struct recorder *recorder);
 bool door_deliver(struct recorder *recorder, uint64_t now);
 
 /* Logs how far the machine has come, and its state. There must be a journal. */
-void door_mark(struct recorder *recorder, uint64_t now, bool machine_stopped);
+void door_mark(struct recorder *recorder, uint64_t now);
 
 /* Gives the outcome of a disk request to the operator, the first time that one fails. */
 void door_report_disk(struct recorder *recorder, const struct disk_job *job);

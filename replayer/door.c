@@ -227,7 +227,10 @@ static struct error *settle_disks(struct replay *replay, const Recount__End *end
 
 struct error *replay_door_end(struct replay *replay, const Recount__End *end)
 {
-    if ((end->reason == RECOUNT__END_REASON__END_RESET) != (replay->final_stop == MACHINE_RESET)) {
+    bool powered_off = end->reason == RECOUNT__END_REASON__END_POWER_OFF;
+    bool was_reset = end->reason == RECOUNT__END_REASON__END_RESET;
+    if (powered_off != (replay->final_stop == MACHINE_POWER_OFF) ||
+        was_reset != (replay->final_stop == MACHINE_RESET)) {
         return replay_diverged(replay, "the guest did not end by %s", end_reason_name(end->reason));
     }
     struct replay_digests *digests = &replay->digests;

@@ -182,22 +182,17 @@ static struct error *advance(struct replay *replay, struct position target)
                                  ? batch->mark.position
                                  : (struct position){batch->events[replay->next_input].branches, 0};
     struct position position = replay_position(replay);
-    bool should_stop = at_mark && batch->mark.machine_stopped;
-    bool has_stopped = replay->final_stop != MACHINE_LIMIT;
-    if (position_equal(position, logged) && has_stopped == should_stop) {
+    if (position_equal(position, logged)) {
         return take_record(replay);
     }
-    if (has_stopped) {
-        return replay_diverged(replay, "the guest stopped the machine, and not where the log does");
+    if (replay->final_stop != MACHINE_LIMIT) {
+        return replay_diverged(replay, "the guest stopped the machine, and the log goes on");
     }
     if (position_before(logged, position)) {
-        return replay_diverged(replay, "the guest passed the log's %s at %" PRIu64 "+%" PRIu64,
-                               should_stop ? "end" : "next record", logged.branches, logged.steps);
+        return replay_diverged(replay, "the guest never was at the log's %" PRIu64 "+%" PRIu64,
+                               logged.branches, logged.steps);
     }
-    /* What stops the machine need not advance the position, so it may still be to come. */
-    struct position limit = logged;
-    limit.steps += position_equal(position, logged);
-    return run_machine(replay, logged, earlier(limit, target));
+    return run_machine(replay, logged, earlier(logged, target));
 }
 
 static struct error *set_time_limit(struct replay *replay, struct replay_target target)

@@ -1,0 +1,1 @@
+recount_unit_test(test_parsers SOURCES test_parsers.c LIBRARIES cli recording_test_support)
