@@ -123,6 +123,9 @@ static enum unpack_result unpack_zstd(struct cursor *input, struct unpack_sink s
 static enum unpack_result unpack_lz4_blocks(struct cursor *input, struct unpack_sink sink,
                                             char *block)
 {
+    if (cursor_u32(input) != LZ4_LEGACY_MAGIC) {
+        return input->failed ? UNPACK_CUT_OFF : UNPACK_DAMAGED;
+    }
     while (cursor_remaining(input) >= sizeof(uint32_t)) {
         uint32_t size = cursor_u32(input);
         if (!size) {
