@@ -1,0 +1,2 @@
+recount_unit_test(base_basics SOURCES test_basics.c LIBRARIES base)
+recount_unit_test(base_sandbox SOURCES test_sandbox.c LIBRARIES base Threads::Threads)

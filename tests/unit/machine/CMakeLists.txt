@@ -1,0 +1,6 @@
+add_library(machine_rig OBJECT driver.c rig.c)
+target_link_libraries(machine_rig PUBLIC machine PkgConfig::BOOT_LIBRARIES PkgConfig::CMOCKA)
+
+foreach(part apic boot initrd ports virtio)
+  recount_unit_test(machine_${part} SOURCES test_${part}.c LIBRARIES machine_rig)
+endforeach()
