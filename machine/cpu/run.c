@@ -76,17 +76,11 @@ static bool reaches_breakpoint(struct cpu *cpu)
 
 static void step(struct cpu *cpu)
 {
-    bool traps = cpu->rflags & FLAG_TF;
-    bool was_user = cpu->cpl == 3;
+    cpu_arm_step_trap(cpu);
     cpu->interrupt_shadow = false;
     cpu->debug_shadow = false;
     cpu->rflags &= ~FLAG_RF;
     engine_step(cpu);
-    /* A system call or software interrupt that clears TF on its way in also takes no trap. */
-    bool entered_kernel = was_user && cpu->cpl != 3 && !(cpu->rflags & FLAG_TF);
-    if (traps && !entered_kernel) {
-        cpu->pending_debug |= DR6_BS;
-    }
 }
 
 static enum cpu_exit run(struct cpu *cpu, struct position limit)

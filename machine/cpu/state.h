@@ -143,6 +143,15 @@ static inline _Noreturn void cpu_raise(struct cpu *cpu, enum vector vector, uint
     _longjmp(*cpu->fault_handler, 1);
 }
 
+/*
+ * Decides by the present TF whether a single-step trap follows the current instruction. For most
+ * that is the TF they start with; syscall, sysret and software interrupts decide again.
+ */
+static inline void cpu_arm_step_trap(struct cpu *cpu)
+{
+    cpu->pending_debug = (cpu->pending_debug & ~DR6_BS) | (cpu->rflags & FLAG_TF ? DR6_BS : 0);
+}
+
 /* Makes the instruction being emulated end at `target`, and advance the branch count. */
 static inline void cpu_branch(struct cpu *cpu, gva_t target)
 {

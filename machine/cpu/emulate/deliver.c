@@ -238,6 +238,7 @@ static void deliver_after_instruction(struct cpu *cpu, enum event_kind kind, uin
 {
     cpu->rflags &= ~FLAG_RF;
     deliver(cpu, (struct event){kind, vector, 0, cpu->next_rip});
+    cpu_arm_step_trap(cpu);
     cpu_branch(cpu, cpu->rip);
 }
 

@@ -39,6 +39,7 @@ void emulate_syscall(struct cpu *cpu, const struct insn *insn)
     cpu->gpr[RCX] = cpu->next_rip;
     cpu->gpr[R11] = cpu->rflags & ~FLAG_RF;
     cpu->rflags = (cpu->gpr[R11] & ~cpu->msrs.fmask) | FLAG_FIXED;
+    cpu_arm_step_trap(cpu);
     enter_kernel(cpu, cpu->msrs.star >> STAR_KERNEL_SHIFT, cpu->msrs.lstar);
 }
 
@@ -49,6 +50,7 @@ void emulate_sysret(struct cpu *cpu, const struct insn *insn)
     gva_t rip = is_64bit ? cpu->gpr[RCX] : (uint32_t)cpu->gpr[RCX];
     require(cpu, cpu->cpl == 0 && is_canonical(rip));
     cpu->rflags = (cpu->gpr[R11] & SYSRET_FLAGS) | FLAG_FIXED;
+    cpu_arm_step_trap(cpu);
     uint16_t first = cpu->msrs.star >> STAR_USER_SHIFT;
     enter_user(cpu, later_selector(first, is_64bit ? 2 : 0), later_selector(first, 1), is_64bit,
                rip);
