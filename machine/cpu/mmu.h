@@ -30,6 +30,9 @@ void mmu_paging_changed(struct cpu *cpu);
 /* Call after changing DR0 to DR3 or DR7. Data breakpoints then add to `pending_debug`. */
 void mmu_debug_registers_changed(struct cpu *cpu);
 
+/* The DR6 bits of the guest's instruction breakpoints at `rip`. */
+uint64_t mmu_instruction_breakpoints(const struct cpu *cpu);
+
 /*
  * Accesses of at most a page's size, at linear addresses. One that is not canonical raises
  * #GP(0). A write that faults on either of its pages writes nothing.

@@ -25,6 +25,3 @@ uint8_t *mmu_try_map(struct cpu *cpu, gva_t address, size_t size, enum access ac
 
 /* Walks for an instruction fetch, and returns the page's host address. Code must be in RAM. */
 uint8_t *mmu_fetch_page(struct cpu *cpu, gva_t address, struct walk *walk);
-
-/* The DR6 bits of the guest's instruction breakpoints at `rip`. */
-uint64_t mmu_instruction_breakpoints(const struct cpu *cpu);

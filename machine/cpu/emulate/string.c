@@ -153,6 +153,10 @@ static inline void chunk_end(const struct chunk *chunk, bool may_repeat)
     struct cpu *cpu = chunk->cpu;
     if (chunk->insn->repeat != REPEAT_NONE) {
         bool repeats = may_repeat && (cpu->gpr[RCX] & chunk->address_mask) != 0;
+        /* A breakpoint on the instruction must not fire again for its next chunk. */
+        if (repeats && (cpu->dr7 & DR7_ENABLES) && mmu_instruction_breakpoints(cpu)) {
+            cpu->rflags |= FLAG_RF;
+        }
         cpu_branch(cpu, repeats ? cpu->rip : cpu->next_rip);
     }
 }
