@@ -272,6 +272,15 @@ void mmu_probe(struct cpu *cpu, gva_t address, size_t size, enum access access,
     }
 }
 
+void mmu_mark_dirty(struct cpu *cpu, gva_t address, size_t size, enum privilege privilege)
+{
+    for (size_t done = 0; done < size; done += page_remaining(address + done)) {
+        struct walk walk;
+        walk_or_raise(cpu, address + done, ACCESS_WRITE, privilege, &walk);
+        mark_walk(&cpu->mmu->tlb, &walk, ACCESS_WRITE);
+    }
+}
+
 /* Translates every page of an access before any byte moves. Returns the number of pieces. */
 static unsigned split(struct cpu *cpu, gva_t address, size_t size, enum access access,
                       enum privilege privilege, struct piece pieces[static 2])

@@ -23,5 +23,8 @@ struct mmu {
 uint8_t *mmu_try_map(struct cpu *cpu, gva_t address, size_t size, enum access access,
                      enum privilege privilege);
 
+/* Sets the bits of a store that has been probed, for an update that must read them as set. */
+void mmu_mark_dirty(struct cpu *cpu, gva_t address, size_t size, enum privilege privilege);
+
 /* Walks for an instruction fetch, and returns the page's host address. Code must be in RAM. */
 uint8_t *mmu_fetch_page(struct cpu *cpu, gva_t address, struct walk *walk);

@@ -58,7 +58,10 @@ static void *try_access(struct engine *engine, const struct access_site *site, g
         return NULL;
     }
     if (site->size <= page_remaining(address)) {
-        return mmu_try_map(&engine->cpu, address, site->size, site->access, privilege);
+        void *host = mmu_try_map(&engine->cpu, address, site->size, site->access, privilege);
+        /* A push that changes the stack's own mapping moves the pushes after it. */
+        const struct tlb_entry *entry = &engine->mmu.tlb.entries[privilege][tlb_index(address)];
+        return site->is_group && entry->read_tag != page_start(address) ? NULL : host;
     }
     if (site->access == ACCESS_READ && !site->is_group) {
         return try_read_across_pages(engine, address, site->size, privilege);
@@ -90,6 +93,9 @@ static void *stepped_access(struct engine *engine, const struct access_site *sit
     if (site->access & ACCESS_WRITE) {
         mmu_probe(cpu, address, site->size, site->access, privilege);
         engine->pending_store = (struct pending_store){address, site->size};
+    }
+    if (site->access == (ACCESS_READ | ACCESS_WRITE)) {
+        mmu_mark_dirty(cpu, address, site->size, privilege);
     }
     if (site->access & ACCESS_READ) {
         mmu_read(cpu, address, engine->bounce, site->size, privilege);
@@ -163,11 +169,14 @@ void *runtime_run_handler(struct engine *engine, uint32_t record, uint64_t value
     }
 
     gva_t rip = cpu->rip;
+    /* The next chunk of a rep needs no new fetch, unless part of it lies in a second page. */
+    bool may_repeat =
+        insn->length <= page_remaining(rip) && !observers_may_break(cpu->observers, rip);
     bool carries_on;
     do {
         run_handler(engine, site);
         carries_on = insn->form != FORM_BRANCH_HANDLER && may_carry_on(engine, &site->site);
-    } while (carries_on && cpu->rip == rip && !observers_may_break(cpu->observers, rip));
+    } while (carries_on && cpu->rip == rip && may_repeat);
 
     if (carries_on && cpu->rip != rip && cpu->branched == insn_is_repeated(insn)) {
         engine->flags = flags_to_saved(cpu->rflags);
