@@ -12,6 +12,8 @@
 
 /* More than one block takes of any region. */
 #define BLOCK_ROOM ((size_t)MAX_BLOCK_INSTRUCTIONS * 384)
+/* Finding a block fetches each of its two pages twice, and any fetch may need a new record. */
+#define PAGE_ROOM 4
 #define MIN_SIZE (8 * BLOCK_ROOM)
 
 #define BYTES_PER_PAGE_RECORD (4 * KIB)
@@ -98,7 +100,8 @@ static bool region_has_room(const struct region *region)
 bool code_cache_has_room(const struct code_cache *cache)
 {
     return region_has_room(&cache->hot) && region_has_room(&cache->cold) &&
-           region_has_room(&cache->records) && cache->page_count + 2 <= cache->page_capacity;
+           region_has_room(&cache->records) &&
+           cache->page_count + PAGE_ROOM <= cache->page_capacity;
 }
 
 uint32_t code_cache_new_record(struct code_cache *cache, size_t size)
