@@ -1,0 +1,124 @@
+/* String instructions. */
+#include "case.inc"
+
+#define POINTERS(source, destination, count) mov rsi, source; mov rdi, destination; mov rcx, count
+#define EXPECT_POINTERS(source, destination, count) \
+    EXPECT(rsi, source); EXPECT(rdi, destination); EXPECT(rcx, count)
+#define BYTES 0x8877665544332211
+
+CASE(copy_across_pages)
+    LOAD([FRAME(1) - 3], BYTES)
+    POINTERS(FRAME(1) - 0x83, FRAME(4) - 0x85, 0x20)
+    SET_FLAGS(STATUS)
+    rep movsq
+    EXPECT_FLAGS(STATUS, STATUS)
+    EXPECT_POINTERS(FRAME(1) + 0x7d, FRAME(4) + 0x7b, 0)
+    EXPECT([FRAME(4) - 5], BYTES)
+    std
+    POINTERS(FRAME(1) + 0x21, FRAME(6) + 0x22, 0x10)
+    rep movsd
+    EXPECT_POINTERS(FRAME(1) - 0x1f, FRAME(6) - 0x1e, 0)
+    EXPECT([FRAME(6) - 2], BYTES)
+    DONE
+
+CASE(overlapping_copies_go_element_by_element)
+    LOAD([FRAME(0)], BYTES)
+    POINTERS(FRAME(0), FRAME(0) + 2, 6)
+    rep movsb
+    EXPECT([FRAME(0)], 0x2211221122112211)
+    /* The overlap shows only in physical memory. */
+    LOAD([FRAME(0)], BYTES)
+    POINTERS(r15, FRAME(0) + 1, 3)
+    rep movsw
+    EXPECT([FRAME(0)], 0x8866444422221111)
+    LOAD([FRAME(0)], BYTES)
+    POINTERS(FRAME(0) + 1, FRAME(0), 7)
+    rep movsb
+    EXPECT([FRAME(0)], 0x8888776655443322)
+    std
+    LOAD([FRAME(0)], BYTES)
+    POINTERS(FRAME(0) + 7, FRAME(0) + 6, 7)
+    rep movsb
+    EXPECT([FRAME(0)], 0x8888888888888888)
+    LOAD([FRAME(0)], BYTES)
+    POINTERS(FRAME(0) + 6, FRAME(0) + 7, 7)
+    rep movsb
+    EXPECT([FRAME(0)], 0x7766554433221111)
+    DONE
+
+CASE(fill)
+    mov rax, BYTES
+    POINTERS(0, FRAME(0), 7)
+    rep stosw
+    EXPECT([FRAME(0)], 0x2211221122112211)
+    EXPECT([FRAME(0) + 8], 0x221122112211)
+    POINTERS(0, FRAME(1), 3)
+    .byte 0xf2 /* repne repeats too */
+    stosb
+    EXPECT([FRAME(1)], 0x111111)
+    std
+    POINTERS(0, FRAME(3) + 8, 3)
+    rep stosq
+    EXPECT([FRAME(3) - 8], BYTES)
+    EXPECT([FRAME(3) - 16], 0)
+    EXPECT([FRAME(3) + 16], 0)
+    DONE
+
+CASE(fault_keeps_the_progress_of_a_rep)
+    mov rax, -1
+    POINTERS(0, HOLE - 20, 10)
+    PAGE_FAULTS(PF_WRITE, HOLE, rep stosq)
+    EXPECT_POINTERS(0, HOLE - 4, 8)
+    EXPECT([HOLE - 8], 0xffffffff)
+    POINTERS(HOLE - 5, FRAME(0), 10)
+    PAGE_FAULTS(0, HOLE, rep movsb)
+    EXPECT_POINTERS(HOLE, FRAME(0) + 5, 5)
+    std
+    POINTERS(FRAME(0) + 0x100, HOLE + PAGE + 2, 10)
+    PAGE_FAULTS(PF_WRITE, HOLE + PAGE - 1, rep movsb)
+    EXPECT_POINTERS(FRAME(0) + 0xfd, HOLE + PAGE - 1, 7)
+    DONE
+
+CASE(compare_and_scan)
+    LOAD([FRAME(0)], BYTES)
+    LOAD([FRAME(1)], 0x8877665584332211)
+    POINTERS(FRAME(0), FRAME(1), 8)
+    repe cmpsb
+    EXPECT_FLAGS(STATUS, CF | SF | OF | PF)
+    EXPECT_POINTERS(FRAME(0) + 4, FRAME(1) + 4, 4)
+    repe cmpsb
+    EXPECT_FLAGS(STATUS, ZF | PF)
+    SET_FLAGS(CF)
+    repe cmpsb
+    EXPECT_FLAGS(STATUS, CF)
+    POINTERS(0, FRAME(0), -1)
+    xor eax, eax
+    repne scasb
+    EXPECT_POINTERS(0, FRAME(0) + 9, -10)
+    mov edi, FRAME(0)
+    scasw
+    EXPECT_FLAGS(STATUS, CF | SF | AF)
+    /* A match before a bad page does not reach it. */
+    POINTERS(0, HOLE - 1, 100)
+    repne scasb
+    EXPECT(rcx, 99)
+    DONE
+
+CASE(load)
+    LOAD([FRAME(0)], BYTES)
+    POINTERS(FRAME(0), 0, 3)
+    mov rax, -1
+    rep lodsw
+    EXPECT(rax, 0xffffffffffff6655)
+    lodsd
+    EXPECT(rax, 0x8877)
+    EXPECT_POINTERS(FRAME(0) + 10, 0, 0)
+    DONE
+
+CASE(strings_with_32bit_addresses)
+    LOAD([FRAME(0)], BYTES)
+    POINTERS(FRAME(0) + (5 << 32), FRAME(1) + (6 << 32), 3 + (7 << 32))
+    addr32 rep movsb
+    EXPECT_POINTERS(FRAME(0) + 3, FRAME(1) + 3, 0)
+    EXPECT([FRAME(1)], 0x332211)
+    DONE
