@@ -188,6 +188,17 @@ static struct encoding convert_encoding(const ZydisDecodedInstruction *decoded)
     return encoding;
 }
 
+/* A SIB base of 5 under mod 0 means "no base". Zydis 4.0 reads r13d there if REX.B is set. */
+static void correct_absent_base(const ZydisDecodedInstruction *decoded, struct insn *insn)
+{
+    const ZydisDecodedInstructionRaw *raw = &decoded->raw;
+    if ((decoded->attributes & ZYDIS_ATTRIB_HAS_SIB) && raw->modrm.mod == 0 &&
+        raw->sib.base == RBP) {
+        insn->memory.base = NO_REGISTER;
+        insn->memory.displacement = raw->disp.value;
+    }
+}
+
 static enum repeat convert_repeat(ZydisInstructionAttributes attributes)
 {
     if (attributes & (ZYDIS_ATTRIB_HAS_REP | ZYDIS_ATTRIB_HAS_REPE)) {
@@ -221,6 +232,7 @@ static void convert(const ZydisDecodedInstruction *decoded, const ZydisDecodedOp
     };
     convert_visible_operands(operands, insn);
     convert_hidden_operands(operands, decoded->operand_count, insn);
+    correct_absent_base(decoded, insn);
     if (insn->is_string) {
         insn->operand_size = operands[0].size / 8;
     }
