@@ -134,9 +134,10 @@ static unsigned simd_units(const struct insn *insn)
     switch (insn->mnemonic) {
     case ZYDIS_MNEMONIC_EMMS:
         return UNIT_MMX;
-    case ZYDIS_MNEMONIC_CVTPD2PI:
     case ZYDIS_MNEMONIC_CVTPI2PD:
     case ZYDIS_MNEMONIC_CVTPI2PS:
+        return insn_memory_operand(insn) ? UNIT_SSE : UNIT_MMX | UNIT_SSE;
+    case ZYDIS_MNEMONIC_CVTPD2PI:
     case ZYDIS_MNEMONIC_CVTPS2PI:
     case ZYDIS_MNEMONIC_CVTTPD2PI:
     case ZYDIS_MNEMONIC_CVTTPS2PI:
