@@ -158,6 +158,9 @@ insn_handler *fpu_find_handler(const struct insn *insn)
     case ZYDIS_MNEMONIC_VDPPS:
     case ZYDIS_MNEMONIC_VDPPD:
         return fpu_dot_product;
+    case ZYDIS_MNEMONIC_VZEROALL:
+    case ZYDIS_MNEMONIC_VZEROUPPER:
+        return insn->in_64bit_mode ? NULL : fpu_zero_legacy_vectors;
     case ZYDIS_MNEMONIC_MASKMOVQ:
     case ZYDIS_MNEMONIC_MASKMOVDQU:
     case ZYDIS_MNEMONIC_VMASKMOVDQU:

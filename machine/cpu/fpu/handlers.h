@@ -7,6 +7,7 @@
 #define MXCSR_SUPPORTED 0xffffu
 #define XMM_SIZE 16
 #define YMM_SIZE 32
+#define LEGACY_VECTOR_COUNT 8 /* outside 64-bit mode */
 
 /* What an x87 instruction that does not wait meets: #NM, but never #MF. */
 void fpu_check_x87_present(struct cpu *cpu);
@@ -41,7 +42,7 @@ insn_handler fpu_fprem, fpu_fscale, fpu_fxtract, fpu_fbld;
 insn_handler fpu_trigonometric, fpu_f2xm1, fpu_transcendental_pair;
 
 /* simd.c */
-insn_handler fpu_reciprocal, fpu_reciprocal_root, fpu_dot_product;
+insn_handler fpu_reciprocal, fpu_reciprocal_root, fpu_dot_product, fpu_zero_legacy_vectors;
 
 /* masked.c */
 insn_handler fpu_store_masked_bytes, fpu_move_masked, fpu_gather;

@@ -206,3 +206,13 @@ void fpu_dot_product(struct cpu *cpu, const struct insn *insn)
     }
     write_destination(cpu, insn, &result);
 }
+
+/* vzeroupper and vzeroall in 32-bit code. The host, in 64-bit mode, would clear all sixteen. */
+void fpu_zero_legacy_vectors(struct cpu *cpu, const struct insn *insn)
+{
+    fpu_check_usable(cpu, UNIT_AVX);
+    size_t kept = insn->mnemonic == ZYDIS_MNEMONIC_VZEROUPPER ? XMM_SIZE : 0;
+    for (size_t i = 0; i < LEGACY_VECTOR_COUNT; i++) {
+        memset(cpu->fpu.ymm[i].u8 + kept, 0, YMM_SIZE - kept);
+    }
+}

@@ -8,7 +8,6 @@
 
 #define FXSAVE_ALIGNMENT 16
 #define XSAVE_ALIGNMENT 64
-#define LEGACY_VECTOR_COUNT 8
 
 struct image {
     uint16_t control;
