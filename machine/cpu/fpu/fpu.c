@@ -5,6 +5,8 @@
 
 #include <xxhash.h>
 
+#define MXCSR_FLUSH_TO_ZERO 0x8000u
+
 void fpu_reset(struct fpu *fpu)
 {
     *fpu = (struct fpu){
@@ -64,6 +66,13 @@ struct x87_state *fpu_begin_x87(struct cpu *cpu)
     fpu_check_usable(cpu, UNIT_X87);
     cpu->fpu.x87_last_rip = cpu->rip;
     return &cpu->fpu.x87;
+}
+
+uint32_t fpu_simd_trial_mxcsr(uint32_t mxcsr)
+{
+    /* Unmasked, even an exact underflow traps. Masked, it shows only under flush-to-zero. */
+    bool traps_underflow = !(mxcsr & X87_UNDERFLOW << MXCSR_MASK_SHIFT);
+    return (mxcsr | MXCSR_MASKS | (traps_underflow ? MXCSR_FLUSH_TO_ZERO : 0)) & ~MXCSR_EXCEPTIONS;
 }
 
 bool fpu_simd_traps(uint32_t mxcsr, uint32_t raised, uint32_t *reported)

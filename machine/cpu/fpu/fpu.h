@@ -26,7 +26,12 @@ void fpu_check_usable(struct cpu *cpu, unsigned units);
 
 /*
  * The host always runs with SSE exceptions masked. For a guest that unmasks some, the engine runs
- * each instruction alone, with MXCSR's flags cleared, and passes the flags that it `raised`.
- * Returns whether that is a SIMD exception, and sets `*reported` to the flags that MXCSR gains.
+ * each instruction alone, under this MXCSR in place of the guest's.
+ */
+uint32_t fpu_simd_trial_mxcsr(uint32_t mxcsr);
+
+/*
+ * Whether the flags that such a trial `raised` make a SIMD exception. Sets `*reported` to the flags
+ * that the guest's MXCSR gains.
  */
 bool fpu_simd_traps(uint32_t mxcsr, uint32_t raised, uint32_t *reported);

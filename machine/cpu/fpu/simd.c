@@ -182,7 +182,7 @@ void fpu_dot_product(struct cpu *cpu, const struct insn *insn)
     size_t size = is_double ? sizeof(double) : sizeof(float);
     size_t lanes = vector_size(insn) / size;
     size_t group = XMM_SIZE / size;
-    uint32_t mxcsr = (cpu->fpu.mxcsr | MXCSR_MASKS) & ~MXCSR_EXCEPTIONS;
+    uint32_t mxcsr = fpu_simd_trial_mxcsr(cpu->fpu.mxcsr);
 
     uint64_t terms[YMM_SIZE / sizeof(float)] = {0};
     for (size_t i = 0; i < lanes; i++) {

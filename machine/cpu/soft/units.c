@@ -27,7 +27,7 @@ static void begin_trial(struct engine *engine)
     trial->rflags = cpu->rflags;
     trial->position = cpu->position;
     trial->fpu = cpu->fpu;
-    cpu->fpu.mxcsr = (cpu->fpu.mxcsr | MXCSR_MASKS) & ~MXCSR_EXCEPTIONS;
+    cpu->fpu.mxcsr = fpu_simd_trial_mxcsr(cpu->fpu.mxcsr);
 }
 
 void units_load(struct engine *engine, unsigned units)
