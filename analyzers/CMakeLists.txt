@@ -1,0 +1,46 @@
+pkg_check_modules(BPF REQUIRED IMPORTED_TARGET libbpf)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
+
+# The names of system calls, as array initializers, from the kernel's user-space headers.
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+foreach(bits 32 64)
+  find_file(UNISTD_${bits} asm/unistd_${bits}.h REQUIRED)
+  file(STRINGS ${UNISTD_${bits}} names REGEX "^#define __NR_")
+  list(TRANSFORM names REPLACE "^#define __NR_([a-z0-9_]+) ([0-9]+).*" "[\\2] = \"\\1\",\n")
+  list(JOIN names "" names)
+  file(CONFIGURE OUTPUT ${generated}/syscall_names_${bits}.inc CONTENT "${names}")
+endforeach()
+
+recount_layer(analyzers
+  diffusion/catalog.c
+  diffusion/diffusion.c
+  diffusion/journal.c
+  diffusion/propagation.c
+  linux/activity/activity.c
+  linux/activity/calls.c
+  linux/activity/files.c
+  linux/activity/gaps.c
+  linux/activity/memory.c
+  linux/activity/passages.c
+  linux/activity/processes.c
+  linux/activity/rules.c
+  linux/activity/sockets.c
+  linux/activity/stream.c
+  linux/kallsyms.c
+  linux/kernel.c
+  linux/layout.c
+  linux/monitor.c
+  linux/net.c
+  linux/probes.c
+  linux/syscalls.c
+  linux/task.c
+  linux/types.c
+  linux/vfs.c
+  map.c
+)
+target_include_directories(analyzers PRIVATE ${generated})
+target_link_libraries(analyzers
+  PUBLIC base replayer
+  PRIVATE PkgConfig::BPF PkgConfig::XXHASH PkgConfig::ZSTD
+)

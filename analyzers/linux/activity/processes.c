@@ -1,0 +1,132 @@
+/* The lives of threads and processes. A process keeps its data across exec, as its arguments. */
+#include "analyzers/linux/activity/internal.h"
+#include "analyzers/linux/task.h"
+#include "base/alloc.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct thread *thread_find(const struct activity *activity, gva_t task)
+{
+    return map_get_u64(&activity->threads, task);
+}
+
+static void end_thread(struct thread *thread)
+{
+    struct activity *activity = thread->activity;
+    struct process *process = thread->process;
+    calls_abandon(thread);
+    if (--process->thread_count == 0) {
+        memory_leave(activity, process);
+        stream_destroy(activity, process->object);
+        free(process);
+    }
+    map_take_u64(&activity->threads, thread->task);
+    free(thread->flows);
+    free(thread);
+}
+
+static struct object_facts process_facts(const struct activity *activity, gva_t task)
+{
+    return (struct object_facts){.kind = OBJECT_PROCESS,
+                                 .process = task_actor(activity->kernel, task)};
+}
+
+static struct process *create_process(struct activity *activity, gva_t task,
+                                      const struct thread *parent)
+{
+    struct object_facts facts = process_facts(activity, task);
+    struct process *process = alloc_zeroed(sizeof(*process));
+    process->object = stream_create(activity, &facts, NULL);
+    memcpy(process->command, facts.process.command, sizeof(process->command));
+
+    gva_t address_space = kernel_get(activity->kernel, task, FIELD_TASK_MM);
+    if (!parent || !address_space) {
+        memory_create(process);
+    } else if (address_space == kernel_get(activity->kernel, parent->task, FIELD_TASK_MM)) {
+        activity->via = "vfork";
+        memory_share(activity, process, parent->process);
+    } else {
+        stream_move(activity, parent->process->object, process->object);
+        memory_copy(activity, process, parent->process);
+    }
+    return process;
+}
+
+/* wake_up_new_task(child), in the parent. Every task but the idle one starts here. */
+static void on_new_task(struct activity *activity, const struct kernel_call *call)
+{
+    gva_t task = call->arguments[0];
+    if (thread_find(activity, task)) {
+        kernel_report_damage(activity->kernel);
+        return;
+    }
+    const struct thread *parent = thread_find(activity, call->task);
+    bool is_thread = parent && kernel_get(activity->kernel, task, FIELD_TASK_LEADER) != task;
+    struct thread *thread = alloc_zeroed(sizeof(*thread));
+    thread->activity = activity;
+    thread->task = task;
+    thread->process = is_thread ? parent->process : create_process(activity, task, parent);
+    thread->process->thread_count++;
+    map_put_u64(&activity->threads, task, thread);
+}
+
+static void on_task_exit(struct activity *activity, const struct kernel_call *call)
+{
+    struct thread *thread = thread_find(activity, call->task);
+    if (thread) {
+        end_thread(thread);
+    }
+}
+
+/* security_bprm_check(bprm), for the program and then for each #! interpreter. */
+static void on_program_check(struct activity *activity, const struct kernel_call *call)
+{
+    struct thread *thread = thread_find(activity, call->task);
+    if (thread && thread->executed_file_count < MAX_EXECUTED_FILES) {
+        gva_t file = kernel_get(activity->kernel, call->arguments[0], FIELD_BINPRM_FILE);
+        thread->executed_files[thread->executed_file_count++] =
+            passage_of_file(thread, file, SIDE_READ).object;
+    }
+}
+
+/* setup_new_exec(): the old address space is gone, and nothing is mapped in the new one yet. */
+static void on_new_program(struct activity *activity, const struct kernel_call *call)
+{
+    struct thread *thread = thread_find(activity, call->task);
+    if (!thread) {
+        return;
+    }
+    struct process *process = thread->process;
+    memory_leave(activity, process);
+    memory_create(process);
+
+    struct object_facts facts = process_facts(activity, call->task);
+    if (strcmp(process->command, facts.process.command) != 0) {
+        memcpy(process->command, facts.process.command, sizeof(process->command));
+        stream_describe(activity, EVENT_RENAME, process->object, &facts, NULL);
+    }
+    for (size_t i = 0; i < thread->executed_file_count; i++) {
+        stream_move(activity, thread->executed_files[i], process->object);
+    }
+    thread->executed_file_count = 0;
+}
+
+void processes_end_all(struct activity *activity)
+{
+    size_t count = activity->threads.count;
+    void **threads = map_values(&activity->threads);
+    for (size_t i = 0; i < count; i++) {
+        end_thread(threads[i]);
+    }
+    free(threads);
+    map_free(&activity->threads, NULL);
+}
+
+const struct activity_hook process_hooks[] = {
+    {"wake_up_new_task", "fork", on_new_task, NULL},
+    {"do_exit", "exit", on_task_exit, NULL},
+    {"security_bprm_check", "execve", on_program_check, NULL},
+    {"setup_new_exec", "execve", on_new_program, NULL},
+    {0},
+};

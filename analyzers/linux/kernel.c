@@ -1,0 +1,219 @@
+#include "analyzers/linux/kernel.h"
+
+#include "analyzers/linux/kallsyms.h"
+#include "base/alloc.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SYSCALL_ENTRY_SYMBOL "entry_SYSCALL_64"
+#define MAX_IMAGE_SIZE (128 * MIB)
+#define MAX_BTF_SIZE (64 * MIB)
+/* Of the preemption count: serving a soft interrupt, a hard one or an NMI. */
+#define INTERRUPT_CONTEXT_BITS 0xff0100U
+
+struct kernel {
+    struct replay *replay;
+    kernel_damage_fn *on_damage;
+    void *context;
+    struct kallsyms *symbols;
+    struct types *types;
+    struct member layout[FIELD_COUNT];
+    /* The kernel's own page table maps all of it, whatever the process, and with isolation on. */
+    gpa_t page_table;
+    /* Offsets from the GS base. */
+    uint64_t current_task;
+    uint64_t preempt_count;
+};
+
+bool kernel_has_started(const struct replay *replay)
+{
+    struct guest_registers registers;
+    replay_get_registers(replay, &registers);
+    return registers.syscall_entry != 0;
+}
+
+/* The system call entry is in the kernel's text, which its read-only data follows. */
+static struct error *load_symbols(struct kernel *kernel, const struct guest_registers *registers)
+{
+    gva_t start = page_start(registers->syscall_entry);
+    uint8_t *image = alloc_zeroed(MAX_IMAGE_SIZE);
+    size_t size = 0;
+    while (size < MAX_IMAGE_SIZE &&
+           replay_read_virtual(kernel->replay, registers->cr3, start + size, image + size,
+                               GUEST_PAGE_SIZE)) {
+        size += GUEST_PAGE_SIZE;
+    }
+    struct error *error = kallsyms_parse(image, size, SYSCALL_ENTRY_SYMBOL,
+                                         registers->syscall_entry, &kernel->symbols);
+    free(image);
+    if (error) {
+        return error;
+    }
+    gva_t page_table = kernel_symbol(kernel, "init_top_pgt");
+    if (!page_table ||
+        !replay_translate(kernel->replay, registers->cr3, page_table, &kernel->page_table)) {
+        return error_new(ERROR_FAILED, "its symbol table lists no data; it must be built with "
+                                       "CONFIG_KALLSYMS_ALL");
+    }
+    return NULL;
+}
+
+static struct error *load_types(struct kernel *kernel)
+{
+    gva_t start = kernel_symbol(kernel, "__start_BTF");
+    uint64_t size = kernel_symbol(kernel, "__stop_BTF") - start;
+    if (!start || size == 0) {
+        return error_new(ERROR_FAILED, "it has no BTF type information; it must be built with "
+                                       "CONFIG_DEBUG_INFO_BTF");
+    }
+    void *btf = alloc_zeroed(min_u64(size, MAX_BTF_SIZE));
+    bool is_readable = size <= MAX_BTF_SIZE &&
+                       replay_read_virtual(kernel->replay, kernel->page_table, start, btf, size);
+    struct error *error =
+        is_readable ? types_parse(btf, size, &kernel->types)
+                    : error_new(ERROR_FAILED, "its BTF type information lies outside its image");
+    free(btf);
+    return error ? error : layout_probe(kernel->types, kernel->layout);
+}
+
+/* Some kernels gather their busiest per-CPU variables in one structure. */
+static struct error *find_per_cpu(const struct kernel *kernel, const char *name,
+                                  const char *hot_member, uint64_t *offset)
+{
+    struct member member;
+    if (kallsyms_find(kernel->symbols, "pcpu_hot", offset) &&
+        types_find_member(kernel->types, hot_member, &member)) {
+        *offset += member.offset;
+        return NULL;
+    }
+    if (kallsyms_find(kernel->symbols, name, offset)) {
+        return NULL;
+    }
+    return error_new(ERROR_FAILED, "it has no variable %s", name);
+}
+
+static struct error *load(struct kernel *kernel)
+{
+    struct guest_registers registers;
+    replay_get_registers(kernel->replay, &registers);
+    struct error *error = load_symbols(kernel, &registers);
+    if (!error) {
+        error = load_types(kernel);
+    }
+    if (!error) {
+        error =
+            find_per_cpu(kernel, "current_task", "pcpu_hot.current_task", &kernel->current_task);
+    }
+    if (!error) {
+        error = find_per_cpu(kernel, "__preempt_count", "pcpu_hot.preempt_count",
+                             &kernel->preempt_count);
+    }
+    return error;
+}
+
+struct error *kernel_open(struct replay *replay, kernel_damage_fn *on_damage, void *context,
+                          struct kernel **kernel)
+{
+    struct kernel *opened = alloc_zeroed(sizeof(*opened));
+    opened->replay = replay;
+    opened->on_damage = on_damage;
+    opened->context = context;
+    struct error *error = load(opened);
+    if (error) {
+        kernel_close(opened);
+        return error;
+    }
+    *kernel = opened;
+    return NULL;
+}
+
+void kernel_close(struct kernel *kernel)
+{
+    if (kernel) {
+        kallsyms_free(kernel->symbols);
+        types_free(kernel->types);
+        free(kernel);
+    }
+}
+
+struct replay *kernel_replay(const struct kernel *kernel)
+{
+    return kernel->replay;
+}
+
+gva_t kernel_symbol(const struct kernel *kernel, const char *name)
+{
+    gva_t address;
+    return kallsyms_find(kernel->symbols, name, &address) ? address : 0;
+}
+
+void kernel_report_damage(const struct kernel *kernel)
+{
+    kernel->on_damage(kernel->context);
+}
+
+void kernel_read(const struct kernel *kernel, gva_t address, void *data, size_t size)
+{
+    if (!replay_read_virtual(kernel->replay, kernel->page_table, address, data, size)) {
+        memset(data, 0, size);
+        kernel_report_damage(kernel);
+    }
+}
+
+gva_t kernel_read_pointer(const struct kernel *kernel, gva_t address)
+{
+    gva_t pointer;
+    kernel_read(kernel, address, &pointer, sizeof(pointer));
+    return pointer;
+}
+
+void kernel_read_string(const struct kernel *kernel, gva_t address, char *text, size_t size)
+{
+    /* A page at a time, since the one after the terminator need not be mapped. */
+    for (size_t done = 0, part; done < size; done += part) {
+        part = min_u64(size - done, page_remaining(address + done));
+        kernel_read(kernel, address + done, text + done, part);
+        if (memchr(text + done, '\0', part)) {
+            return;
+        }
+    }
+    text[size - 1] = '\0';
+}
+
+uint64_t kernel_get(const struct kernel *kernel, gva_t structure, enum field field)
+{
+    uint64_t value = 0;
+    kernel_read(kernel, kernel_member(kernel, structure, field), &value,
+                min_u64(kernel->layout[field].size, sizeof(value)));
+    return value;
+}
+
+gva_t kernel_member(const struct kernel *kernel, gva_t structure, enum field field)
+{
+    return structure + kernel->layout[field].offset;
+}
+
+gva_t kernel_container(const struct kernel *kernel, gva_t member, enum field field)
+{
+    return member - kernel->layout[field].offset;
+}
+
+gva_t kernel_current_task(const struct kernel *kernel, const struct guest_registers *registers)
+{
+    return kernel_read_pointer(kernel, registers->gs_base + kernel->current_task);
+}
+
+bool kernel_in_interrupt(const struct kernel *kernel, const struct guest_registers *registers)
+{
+    uint32_t count;
+    kernel_read(kernel, registers->gs_base + kernel->preempt_count, &count, sizeof(count));
+    return count & INTERRUPT_CONTEXT_BITS;
+}
+
+bool kernel_read_user(const struct kernel *kernel, gva_t address, void *data, size_t size)
+{
+    struct guest_registers registers;
+    replay_get_registers(kernel->replay, &registers);
+    return replay_read_virtual(kernel->replay, registers.cr3, address, data, size);
+}

@@ -1,0 +1,51 @@
+/*
+ * One boot of a Linux kernel in a replay: its symbols, its types, and checked reads of its memory.
+ *
+ * A read that fails gives zeros and is reported to the kernel's owner. Code that follows pointers
+ * therefore needs only to bound its loops, and damage never passes in silence.
+ */
+#pragma once
+
+#include "analyzers/linux/layout.h"
+#include "replayer/replay.h"
+
+struct kernel;
+
+typedef void kernel_damage_fn(void *context);
+
+/* Whether the guest has come far enough for kernel_open(). Linux does long before it runs init. */
+bool kernel_has_started(const struct replay *replay);
+
+struct error *kernel_open(struct replay *replay, kernel_damage_fn *on_damage, void *context,
+                          struct kernel **kernel) MUST_CHECK;
+void kernel_close(struct kernel *kernel);
+
+struct replay *kernel_replay(const struct kernel *kernel);
+
+/* Returns 0 if there is no such symbol. */
+gva_t kernel_symbol(const struct kernel *kernel, const char *name);
+
+/* For structures that can be read but make no sense, such as a list without an end. */
+void kernel_report_damage(const struct kernel *kernel);
+
+void kernel_read(const struct kernel *kernel, gva_t address, void *data, size_t size);
+gva_t kernel_read_pointer(const struct kernel *kernel, gva_t address);
+
+/* Reads a string, cut short to fit `size` bytes with its terminator. */
+void kernel_read_string(const struct kernel *kernel, gva_t address, char *text, size_t size);
+
+/* The value of an integer or pointer member of the structure at `structure`. */
+uint64_t kernel_get(const struct kernel *kernel, gva_t structure, enum field field);
+
+/* From a structure to its member, and back. */
+gva_t kernel_member(const struct kernel *kernel, gva_t structure, enum field field);
+gva_t kernel_container(const struct kernel *kernel, gva_t member, enum field field);
+
+/* The rest is for hooks on kernel code, which run with the kernel's GS base. */
+gva_t kernel_current_task(const struct kernel *kernel, const struct guest_registers *registers);
+
+/* Whether the CPU is serving an interrupt, and so does not act for the current task. */
+bool kernel_in_interrupt(const struct kernel *kernel, const struct guest_registers *registers);
+
+/* Reads the current process's memory. A page that is not resident is a failure, but no damage. */
+bool kernel_read_user(const struct kernel *kernel, gva_t address, void *data, size_t size);

@@ -1,0 +1,107 @@
+#include "analyzers/linux/monitor.h"
+
+#include "base/alloc.h"
+#include "replayer/hooks.h"
+
+#include <stdlib.h>
+
+/* Linux takes millions of branches from setting up system calls to creating its first task. */
+#define POLL_BRANCHES 50000
+
+struct monitor {
+    struct replay *replay;
+    struct monitor_client client;
+    struct hook *reboot_hook;
+    struct hook *poll_hook;
+    struct kernel *kernel;
+    struct probes *probes;
+    bool has_found_kernel;
+};
+
+/* The next kernel would start with no reset, and run unobserved. */
+static void on_kexec(void *context, const struct kernel_call *call)
+{
+    (void)call;
+    struct monitor *monitor = context;
+    replay_stop(monitor->replay,
+                error_new(ERROR_FAILED, "the guest starts another kernel with kexec, which "
+                                        "cannot be analysed; the results end there"));
+}
+
+static struct error *attach(struct monitor *monitor)
+{
+    const struct monitor_client *client = &monitor->client;
+    struct error *error =
+        kernel_open(monitor->replay, client->report_damage, client->context, &monitor->kernel);
+    if (!error) {
+        error = probes_create(monitor->kernel, &monitor->probes);
+    }
+    if (!error && kernel_symbol(monitor->kernel, "machine_kexec")) {
+        error = probes_add(monitor->probes, "machine_kexec", on_kexec, monitor);
+    }
+    if (!error) {
+        error = client->attach(client->context, monitor->kernel, monitor->probes);
+    }
+    return error_wrap(error, "cannot analyse the guest's kernel");
+}
+
+static void poll_for_kernel(void *context)
+{
+    struct monitor *monitor = context;
+    if (!kernel_has_started(monitor->replay)) {
+        uint64_t next = replay_position(monitor->replay).branches + POLL_BRANCHES;
+        monitor->poll_hook = hook_branch_count(monitor->replay, next, poll_for_kernel, monitor);
+        return;
+    }
+    monitor->poll_hook = NULL;
+    struct error *error = attach(monitor);
+    if (error) {
+        replay_stop(monitor->replay, error);
+    } else {
+        monitor->has_found_kernel = true;
+    }
+}
+
+static void forget_kernel(struct monitor *monitor)
+{
+    if (monitor->poll_hook) {
+        hook_remove(monitor->replay, monitor->poll_hook);
+    }
+    probes_destroy(monitor->probes);
+    kernel_close(monitor->kernel);
+    monitor->poll_hook = NULL;
+    monitor->probes = NULL;
+    monitor->kernel = NULL;
+}
+
+static void on_reboot(void *context)
+{
+    struct monitor *monitor = context;
+    if (monitor->kernel) {
+        monitor->client.detach(monitor->client.context);
+    }
+    forget_kernel(monitor);
+    poll_for_kernel(monitor);
+}
+
+struct monitor *monitor_create(struct replay *replay, struct monitor_client client)
+{
+    struct monitor *monitor = alloc_zeroed(sizeof(*monitor));
+    monitor->replay = replay;
+    monitor->client = client;
+    monitor->reboot_hook = hook_reboot(replay, on_reboot, monitor);
+    poll_for_kernel(monitor);
+    return monitor;
+}
+
+void monitor_destroy(struct monitor *monitor)
+{
+    forget_kernel(monitor);
+    hook_remove(monitor->replay, monitor->reboot_hook);
+    free(monitor);
+}
+
+bool monitor_has_found_kernel(const struct monitor *monitor)
+{
+    return monitor->has_found_kernel;
+}

@@ -1,0 +1,93 @@
+#include "analyzers/linux/syscalls.h"
+
+#include <asm/ptrace.h>
+
+#define UNKNOWN_INDEX 0
+#define FIRST_64BIT_INDEX 1
+#define FIRST_32BIT_INDEX (FIRST_64BIT_INDEX + SYSCALLS_PER_ABI)
+
+/* The build makes these lists from the system's headers. */
+static const char *const names_64bit[SYSCALLS_PER_ABI] = {
+#include "syscall_names_64.inc"
+};
+static const char *const names_32bit[SYSCALLS_PER_ABI] = {
+#include "syscall_names_32.inc"
+};
+
+/* Calls that are newer than Debian 12's headers. They have one number in both ABIs. */
+static const char *const recent_names[SYSCALLS_PER_ABI] = {
+    [451] = "cachestat",         [452] = "fchmodat2",        [453] = "map_shadow_stack",
+    [454] = "futex_wake",        [455] = "futex_wait",       [456] = "futex_requeue",
+    [457] = "statmount",         [458] = "listmount",        [459] = "lsm_get_self_attr",
+    [460] = "lsm_set_self_attr", [461] = "lsm_list_modules", [462] = "mseal",
+};
+
+const char *syscall_name(unsigned index)
+{
+    const char *name = NULL;
+    if (index != UNKNOWN_INDEX && index < SYSCALL_INDEX_COUNT) {
+        unsigned number = (index - FIRST_64BIT_INDEX) % SYSCALLS_PER_ABI;
+        name = index < FIRST_32BIT_INDEX ? names_64bit[number] : names_32bit[number];
+        name = name ? name : recent_names[number];
+    }
+    return name ? name : "unknown system call";
+}
+
+/* The dispatchers take the saved registers, whose layout is part of the ABI, and the number. */
+static struct pt_regs saved_registers(const struct syscall_probe *probe,
+                                      const struct kernel_call *call)
+{
+    struct pt_regs saved;
+    kernel_read(probe->kernel, call->arguments[0], &saved, sizeof(saved));
+    return saved;
+}
+
+static unsigned index_of(const struct kernel_call *call, unsigned first_index)
+{
+    uint32_t number = call->arguments[1];
+    return number < SYSCALLS_PER_ABI ? first_index + number : UNKNOWN_INDEX;
+}
+
+static void on_64bit_call(void *context, const struct kernel_call *call)
+{
+    const struct syscall_probe *probe = context;
+    struct pt_regs saved = saved_registers(probe, call);
+    struct syscall syscall = {
+        .index = index_of(call, FIRST_64BIT_INDEX),
+        .arguments = {saved.rdi, saved.rsi, saved.rdx, saved.r10, saved.r8, saved.r9},
+    };
+    probe->callback(probe->context, call, &syscall);
+}
+
+static void on_32bit_call(void *context, const struct kernel_call *call)
+{
+    const struct syscall_probe *probe = context;
+    struct pt_regs saved = saved_registers(probe, call);
+    struct syscall syscall = {
+        .index = index_of(call, FIRST_32BIT_INDEX),
+        .is_32bit = true,
+        .arguments = {saved.rbx, saved.rcx, saved.rdx, saved.rsi, saved.rdi, saved.rbp},
+    };
+    for (size_t i = 0; i < CALL_ARGUMENT_COUNT; i++) {
+        syscall.arguments[i] &= UINT32_MAX;
+    }
+    probe->callback(probe->context, call, &syscall);
+}
+
+static void on_x32_call(void *context, const struct kernel_call *call)
+{
+    const struct syscall_probe *probe = context;
+    probe->callback(probe->context, call, &(struct syscall){.index = UNKNOWN_INDEX});
+}
+
+struct error *syscalls_add_probe(struct probes *probes, struct syscall_probe *probe)
+{
+    struct error *error = probes_add(probes, "x64_sys_call", on_64bit_call, probe);
+    if (!error && kernel_symbol(probe->kernel, "entry_SYSENTER_compat")) {
+        error = probes_add(probes, "ia32_sys_call", on_32bit_call, probe);
+    }
+    if (!error && kernel_symbol(probe->kernel, "x32_sys_call")) {
+        error = probes_add(probes, "x32_sys_call", on_x32_call, probe);
+    }
+    return error;
+}

@@ -1,0 +1,100 @@
+#include "analyzers/linux/types.h"
+
+#include "base/alloc.h"
+
+#include <bpf/btf.h>
+#include <bpf/libbpf.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* libbpf accepts dangling and circular references, so each lookup is checked and counted. */
+#define MAX_ANONYMOUS_DEPTH 8
+#define MAX_MEMBERS_VISITED 100000
+
+struct types {
+    struct btf *btf;
+};
+
+struct member_search {
+    const struct btf *btf;
+    const char *name;
+    unsigned visited;
+    /* Where the search stands: a type, and its offset in the outermost structure. */
+    uint32_t type_id;
+    uint64_t bit_offset;
+};
+
+struct error *types_parse(const void *btf, size_t size, struct types **types)
+{
+    libbpf_set_print(NULL);
+    struct btf *parsed = btf__new(btf, size);
+    if (!parsed) {
+        return error_from_errno(errno, "its BTF type information cannot be read");
+    }
+    *types = alloc_zeroed(sizeof(**types));
+    (*types)->btf = parsed;
+    return NULL;
+}
+
+void types_free(struct types *types)
+{
+    if (types) {
+        btf__free(types->btf);
+        free(types);
+    }
+}
+
+/* Looks through typedefs and qualifiers. Returns NULL unless they lead to a structure or union. */
+static const struct btf_type *composite_type(const struct btf *btf, uint32_t type_id)
+{
+    int resolved = btf__resolve_type(btf, type_id);
+    const struct btf_type *type = resolved > 0 ? btf__type_by_id(btf, resolved) : NULL;
+    return type && btf_is_composite(type) ? type : NULL;
+}
+
+static bool enter_member(struct member_search *search, uint32_t type_id, unsigned depth)
+{
+    const struct btf_type *type = composite_type(search->btf, type_id);
+    if (!type || depth > MAX_ANONYMOUS_DEPTH) {
+        return false;
+    }
+    for (unsigned i = 0; i < btf_vlen(type) && search->visited++ < MAX_MEMBERS_VISITED; i++) {
+        const struct btf_member *member = &btf_members(type)[i];
+        const char *name = btf__name_by_offset(search->btf, member->name_off);
+        if (!name || btf_member_bitfield_size(type, i) != 0) {
+            continue;
+        }
+        bool is_named = strcmp(name, search->name) == 0;
+        if (is_named) {
+            search->type_id = member->type;
+        }
+        if (is_named || (!*name && enter_member(search, member->type, depth + 1))) {
+            search->bit_offset += btf_member_bit_offset(type, i);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool types_find_member(const struct types *types, const char *path, struct member *member)
+{
+    char *copy = alloc_string(path);
+    char *rest = copy;
+    int structure = btf__find_by_name_kind(types->btf, strsep(&rest, "."), BTF_KIND_STRUCT);
+    struct member_search search = {.btf = types->btf, .type_id = structure};
+    bool found = structure > 0;
+    while (found && rest) {
+        search.name = strsep(&rest, ".");
+        found = enter_member(&search, search.type_id, 0);
+    }
+    free(copy);
+
+    int64_t size = found ? btf__resolve_size(types->btf, search.type_id) : -1;
+    if (size < 0 || search.bit_offset % CHAR_BIT != 0 || search.bit_offset > UINT32_MAX) {
+        return false;
+    }
+    *member = (struct member){.offset = search.bit_offset / CHAR_BIT, .size = size};
+    return true;
+}

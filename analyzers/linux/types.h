@@ -1,0 +1,21 @@
+/* The layout of the kernel's structures, from its own untrusted BTF. */
+#pragma once
+
+#include "base/error.h"
+
+struct types;
+
+/* A member's place in its structure, in bytes. */
+struct member {
+    uint32_t offset;
+    uint32_t size;
+};
+
+struct error *types_parse(const void *btf, size_t size, struct types **types) MUST_CHECK;
+void types_free(struct types *types);
+
+/*
+ * Finds "STRUCT.MEMBER", or "STRUCT.MEMBER.MEMBER" and so on for embedded structures. Anonymous
+ * unions and structures are searched, as in C. Bit-fields are not found.
+ */
+bool types_find_member(const struct types *types, const char *path, struct member *member);
