@@ -17,10 +17,13 @@ recount_layer(cli
   record.c
   replay.c
   run.c
+  trace.c
+  trace_jsonl.c
+  trace_text.c
   verify.c
 )
 target_compile_definitions(cli PUBLIC RECOUNT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(cli PUBLIC base machine proto recorder replayer PkgConfig::JANSSON)
+target_link_libraries(cli PUBLIC base machine proto recorder replayer analyzers PkgConfig::JANSSON)
 
 add_executable(recount main.c)
 target_link_libraries(recount PRIVATE cli)

@@ -10,6 +10,7 @@ struct parser {
     char *const *next;
     char *const *end;
     void *settings;
+    const char *const *recording;
 };
 
 /* Matches "--name", "--name=VALUE", "-l" and "-lVALUE". `*value` is NULL if none is attached. */
@@ -38,7 +39,12 @@ static struct error *apply_option(struct parser *parser, const struct option_spe
         }
         value = *parser->next++;
     }
-    return error_wrap(option->parse(value, field), "--%s", option->name);
+    struct error *error = option->parse(value, field);
+    while (!error && option->takes_several && *parser->recording && parser->next < parser->end &&
+           **parser->next != '-') {
+        error = option->parse(*parser->next++, field);
+    }
+    return error_wrap(error, "--%s", option->name);
 }
 
 static struct error *parse_option(struct parser *parser, const char *word)
@@ -63,7 +69,7 @@ static struct error *parse_option(struct parser *parser, const char *word)
 struct error *command_parse(const struct command *command, int count, char *const *words,
                             void *settings, const char **recording, bool *wants_help)
 {
-    struct parser parser = {command, words, words + count, settings};
+    struct parser parser = {command, words, words + count, settings, recording};
     bool options_ended = false;
     *recording = NULL;
     *wants_help = false;

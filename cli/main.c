@@ -11,8 +11,8 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &record_command, &run_command,    &replay_command, &info_command,
-    &log_command,    &verify_command, &doctor_command,
+    &record_command, &run_command, &replay_command, &trace_command,
+    &info_command,   &log_command, &verify_command, &doctor_command,
 };
 
 static void print_help(void)

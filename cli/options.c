@@ -8,6 +8,13 @@
 
 static const char *const engine_names[ENGINE_COUNT] = {"auto", "soft", "kvm", "direct"};
 
+struct error *option_not_built(const char *text, void *field)
+{
+    (void)text;
+    (void)field;
+    return error_new(ERROR_FAILED, "this version does not have it");
+}
+
 struct error *option_flag(const char *text, void *field)
 {
     (void)text;

@@ -14,9 +14,10 @@ struct option_spec {
     const char *name;       /* without the dashes */
     const char *value_name; /* NULL if it takes no value */
     option_parser *parse;
-    size_t offset;    /* of the field, within the group's struct */
-    const char *help; /* lines of at most 52 columns */
-    char letter;      /* the short form, or 0 */
+    size_t offset;      /* of the field, within the group's struct */
+    const char *help;   /* lines of at most 52 columns */
+    char letter;        /* the short form, or 0 */
+    bool takes_several; /* once REC is named, the words after its value are further values */
 };
 
 struct option_group {
@@ -36,6 +37,7 @@ option_parser option_string;      /* const char *; the option may be given once 
 option_parser option_string_list; /* struct string_list */
 option_parser option_count;       /* uint32_t, at least 1 */
 option_parser option_size;        /* uint64_t bytes, at least 1, with an optional K, M, G or T */
+option_parser option_not_built;   /* no field: fails, for an option of a later version */
 option_parser option_engine;      /* enum engine */
 
 /* Finds `text` among `count` names, or fails with a message that lists them. */

@@ -11,6 +11,26 @@ struct error *reading_open(const char *path, struct reader **reader)
     return error;
 }
 
+struct error *reading_open_replay(const char *path, const struct engine_settings *engine,
+                                  void (*write_console)(void *, const uint8_t *, size_t),
+                                  struct replay **replay)
+{
+    struct replay_options options = {
+        .write_console = write_console,
+        .code_cache_bytes = engine->code_cache_bytes,
+        .tlb_entries = engine->tlb_entries,
+        .block_instructions = engine->block_instructions,
+    };
+    struct error *error = engine_check_built(engine->engine);
+    if (!error) {
+        error = replay_open(path, &options, replay);
+    }
+    if (!error) {
+        confine(SANDBOX_REPLAY);
+    }
+    return error;
+}
+
 const char *reading_status(const struct error *error)
 {
     if (!error) {

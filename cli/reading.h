@@ -1,10 +1,17 @@
-/* What the commands that read a recording without replaying it share. */
+/* What the commands that read a recording share. */
 #pragma once
 
+#include "cli/options.h"
 #include "proto/reader.h"
+#include "replayer/replay.h"
 
 /* Opens a recording, and confines the process to reading it. */
 struct error *reading_open(const char *path, struct reader **reader) MUST_CHECK;
+
+/* The same for a replay. A NULL `write_console` discards the guest's console. */
+struct error *reading_open_replay(const char *path, const struct engine_settings *engine,
+                                  void (*write_console)(void *, const uint8_t *, size_t),
+                                  struct replay **replay) MUST_CHECK;
 
 /* "complete", "truncated" or "damaged", from how reading ended. NULL for any other failure. */
 const char *reading_status(const struct error *error);

@@ -1,8 +1,8 @@
 #include "cli/command.h"
-#include "cli/confine.h"
 #include "cli/output.h"
 #include "cli/position.h"
 #include "cli/progress.h"
+#include "cli/reading.h"
 #include "replayer/digests.h"
 #include "replayer/hooks.h"
 
@@ -16,13 +16,6 @@ struct replay_settings {
     struct replay_target until;
     struct engine_settings engine;
 };
-
-static struct error *option_not_built(const char *text, void *field)
-{
-    (void)text;
-    (void)field;
-    return error_new(ERROR_FAILED, "this version does not have it");
-}
 
 static const struct option_spec replay_options[] = {
     {"until", "POS", option_position, offsetof(struct replay_settings, until),
@@ -85,19 +78,9 @@ static struct error *play(struct replay *replay, struct replay_target until)
 static struct error *run(const void *context, const char *recording)
 {
     const struct replay_settings *settings = context;
-    struct replay_options options = {
-        .write_console = write_console,
-        .code_cache_bytes = settings->engine.code_cache_bytes,
-        .tlb_entries = settings->engine.tlb_entries,
-        .block_instructions = settings->engine.block_instructions,
-    };
     struct replay *replay = NULL;
-    struct error *error = engine_check_built(settings->engine.engine);
+    struct error *error = reading_open_replay(recording, &settings->engine, write_console, &replay);
     if (!error) {
-        error = replay_open(recording, &options, &replay);
-    }
-    if (!error) {
-        confine(SANDBOX_REPLAY);
         error = play(replay, settings->until);
     }
     replay_close(replay);
