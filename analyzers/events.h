@@ -94,7 +94,7 @@ enum event_type {
 };
 
 /* The pointers are valid only while the event is being handled. */
-struct event {
+struct guest_event {
     enum event_type type;
     /* For names and links: made at this moment, and not just noticed. */
     bool is_new;
@@ -109,6 +109,6 @@ struct event {
 };
 
 struct event_sink {
-    void (*handle)(void *context, const struct event *event);
+    void (*handle)(void *context, const struct guest_event *event);
     void *context;
 };

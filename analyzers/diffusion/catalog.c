@@ -33,7 +33,7 @@ struct search {
     bool has_matched;
 };
 
-void catalog_add(struct catalog *catalog, const struct event *event)
+void catalog_add(struct catalog *catalog, const struct guest_event *event)
 {
     if (event->type != EVENT_NAME && event->type != EVENT_SYMLINK) {
         return;

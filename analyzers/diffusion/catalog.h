@@ -19,7 +19,7 @@ struct catalog {
 typedef void catalog_match_fn(void *context, object_id file, struct position since);
 
 /* Ignores events that are not about names. */
-void catalog_add(struct catalog *catalog, const struct event *event);
+void catalog_add(struct catalog *catalog, const struct guest_event *event);
 
 /* Follows symbolic links in the absolute `path`. Fails if it never led to a file. */
 struct error *catalog_find(const struct catalog *catalog, const char *path, catalog_match_fn *match,

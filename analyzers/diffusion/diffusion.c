@@ -35,7 +35,7 @@ void diffusion_destroy(struct diffusion *diffusion)
     free(diffusion);
 }
 
-static void collect(void *context, const struct event *event)
+static void collect(void *context, const struct guest_event *event)
 {
     struct diffusion *diffusion = context;
     catalog_add(&diffusion->catalog, event);
@@ -69,13 +69,13 @@ static int compare_by_time(const void *first, const void *second)
     return position_before(a->since, b->since) ? -1 : 1;
 }
 
-static bool has_matured(const struct secret *secret, const struct event *event)
+static bool has_matured(const struct secret *secret, const struct guest_event *event)
 {
     return !position_before(event->occasion.position, secret->since);
 }
 
 /* A file becomes a secret when it has both appeared and got the name, in either order. */
-static void propagate(void *context, const struct event *event)
+static void propagate(void *context, const struct guest_event *event)
 {
     struct query *query = context;
     propagation_handle(query->propagation, event);

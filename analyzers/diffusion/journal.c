@@ -13,7 +13,7 @@
 
 /* What an event points to follows its record. A size of 0 stands for NULL. */
 struct record {
-    struct event event;
+    struct guest_event event;
     uint32_t facts_size;
     uint32_t path_size;
     uint32_t target_size;
@@ -38,7 +38,7 @@ static void seal_tail(struct journal *journal)
     free(packed);
 }
 
-void journal_append(struct journal *journal, const struct event *event)
+void journal_append(struct journal *journal, const struct guest_event *event)
 {
     struct record record = {
         .event = *event,

@@ -14,6 +14,6 @@ struct journal {
     struct buffer tail;
 };
 
-void journal_append(struct journal *journal, const struct event *event);
+void journal_append(struct journal *journal, const struct guest_event *event);
 void journal_play(const struct journal *journal, struct event_sink sink);
 void journal_free(struct journal *journal);

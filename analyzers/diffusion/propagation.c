@@ -185,7 +185,7 @@ static void take_effect(struct propagation *propagation, const struct flow *flow
     }
 }
 
-static void open_flow(struct propagation *propagation, const struct event *event)
+static void open_flow(struct propagation *propagation, const struct guest_event *event)
 {
     struct node *source = map_get_u64(&propagation->nodes, event->source);
     struct node *destination = map_get_u64(&propagation->nodes, event->object);
@@ -206,7 +206,7 @@ static void open_flow(struct propagation *propagation, const struct event *event
     }
 }
 
-static void end_flow(struct propagation *propagation, const struct event *event)
+static void end_flow(struct propagation *propagation, const struct guest_event *event)
 {
     struct flow *flow = map_take_u64(&propagation->flows, event->flow);
     if (!flow) {
@@ -221,7 +221,7 @@ static void end_flow(struct propagation *propagation, const struct event *event)
     free(flow);
 }
 
-static void describe(struct propagation *propagation, const struct event *event)
+static void describe(struct propagation *propagation, const struct guest_event *event)
 {
     struct node *node = map_get_u64(&propagation->nodes, event->object);
     if (!node) {
@@ -255,7 +255,7 @@ static void free_node(void *value)
     free(node);
 }
 
-static void remove_object(struct propagation *propagation, const struct event *event)
+static void remove_object(struct propagation *propagation, const struct guest_event *event)
 {
     struct node *node = map_get_u64(&propagation->nodes, event->object);
     if (!node) {
@@ -275,7 +275,7 @@ static void remove_object(struct propagation *propagation, const struct event *e
     }
 }
 
-static void handle_gap(struct propagation *propagation, const struct event *event)
+static void handle_gap(struct propagation *propagation, const struct guest_event *event)
 {
     struct node *exposed = map_get_u64(&propagation->nodes, event->source);
     if (event->source && (!exposed || !settle(propagation, exposed))) {
@@ -293,7 +293,7 @@ static void handle_gap(struct propagation *propagation, const struct event *even
     }
 }
 
-void propagation_handle(struct propagation *propagation, const struct event *event)
+void propagation_handle(struct propagation *propagation, const struct guest_event *event)
 {
     propagation->now = event->occasion;
     switch (event->type) {

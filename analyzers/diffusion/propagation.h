@@ -53,7 +53,7 @@ struct finding_sink {
 struct propagation *propagation_create(struct finding_sink sink);
 void propagation_destroy(struct propagation *propagation);
 
-void propagation_handle(struct propagation *propagation, const struct event *event);
+void propagation_handle(struct propagation *propagation, const struct guest_event *event);
 
 /* Makes a secret of `object`, as of the last event. Does nothing unless the object exists. */
 void propagation_add_secret(struct propagation *propagation, object_id object);

@@ -72,7 +72,7 @@ static void report_damage(void *context)
     const char *via = activity->via;
     /* The task may be what cannot be read. */
     stream_act_as(activity, 0, "corrupt kernel data");
-    stream_emit(activity, (struct event){.type = EVENT_GAP});
+    stream_emit(activity, (struct guest_event){.type = EVENT_GAP});
     stream_act_as(activity, task, via);
 }
 
@@ -86,7 +86,7 @@ struct activity *activity_create(struct replay *replay, struct event_sink sink)
     return activity;
 }
 
-static void discard_event(void *context, const struct event *event)
+static void discard_event(void *context, const struct guest_event *event)
 {
     (void)context;
     (void)event;

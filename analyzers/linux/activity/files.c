@@ -69,9 +69,9 @@ static void insert_name(struct file *file, size_t index, const char *path)
 static void announce_name(struct activity *activity, const struct file *file, const char *path,
                           bool is_new)
 {
-    stream_emit(
-        activity,
-        (struct event){.type = EVENT_NAME, .object = file->object, .path = path, .is_new = is_new});
+    stream_emit(activity,
+                (struct guest_event){
+                    .type = EVENT_NAME, .object = file->object, .path = path, .is_new = is_new});
 }
 
 static void notice_name(struct activity *activity, struct file *file, const char *path)
@@ -118,7 +118,7 @@ static void evict(struct activity *activity, struct file *file)
     if (file->storage == STORAGE_UNSTABLE) {
         const char *via = activity->via;
         activity->via = "eviction from the inode cache";
-        stream_emit(activity, (struct event){.type = EVENT_GAP, .source = file->object});
+        stream_emit(activity, (struct guest_event){.type = EVENT_GAP, .source = file->object});
         activity->via = via;
     }
     uncache(activity, file);
@@ -188,9 +188,9 @@ static void announce_symlink(struct activity *activity, gva_t dentry, const char
                              bool is_new)
 {
     char *path = vfs_path(activity->kernel, dentry);
-    stream_emit(
-        activity,
-        (struct event){.type = EVENT_SYMLINK, .path = path, .target = target, .is_new = is_new});
+    stream_emit(activity,
+                (struct guest_event){
+                    .type = EVENT_SYMLINK, .path = path, .target = target, .is_new = is_new});
     free(path);
 }
 
@@ -295,7 +295,7 @@ static void remove_name(struct activity *activity, gva_t dentry)
     size_t index = find_name(file, path);
     free(path);
     if (kernel_get(kernel, inode, FIELD_INODE_LINKS) == 0) {
-        stream_emit(activity, (struct event){.type = EVENT_UNLINK, .object = file->object});
+        stream_emit(activity, (struct guest_event){.type = EVENT_UNLINK, .object = file->object});
     } else if (index < file->name_count && file->name_count > 1) {
         drop_name(file, index);
         if (index == 0) {

@@ -113,7 +113,7 @@ struct activity_hook {
 
 /* stream.c: emitting events. Flows from or to NO_OBJECT are not emitted, and their ID is 0. */
 void stream_act_as(struct activity *activity, gva_t task, const char *via);
-void stream_emit(struct activity *activity, struct event event);
+void stream_emit(struct activity *activity, struct guest_event event);
 object_id stream_create(struct activity *activity, const struct object_facts *facts,
                         const char *path);
 void stream_describe(struct activity *activity, enum event_type type, object_id object,

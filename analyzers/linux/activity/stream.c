@@ -9,7 +9,7 @@ void stream_act_as(struct activity *activity, gva_t task, const char *via)
     activity->via = via;
 }
 
-void stream_emit(struct activity *activity, struct event event)
+void stream_emit(struct activity *activity, struct guest_event event)
 {
     event.occasion.position = replay_position(activity->replay);
     event.occasion.time = replay_time(activity->replay);
@@ -24,7 +24,7 @@ void stream_describe(struct activity *activity, enum event_type type, object_id 
                      const struct object_facts *facts, const char *path)
 {
     stream_emit(activity,
-                (struct event){.type = type, .object = object, .facts = facts, .path = path});
+                (struct guest_event){.type = type, .object = object, .facts = facts, .path = path});
 }
 
 object_id stream_create(struct activity *activity, const struct object_facts *facts,
@@ -38,7 +38,7 @@ object_id stream_create(struct activity *activity, const struct object_facts *fa
 void stream_destroy(struct activity *activity, object_id object)
 {
     if (object) {
-        stream_emit(activity, (struct event){.type = EVENT_DESTROY, .object = object});
+        stream_emit(activity, (struct guest_event){.type = EVENT_DESTROY, .object = object});
     }
 }
 
@@ -49,7 +49,7 @@ flow_id stream_open(struct activity *activity, enum event_type type, object_id s
         return 0;
     }
     flow_id flow = ++activity->last_flow;
-    stream_emit(activity, (struct event){
+    stream_emit(activity, (struct guest_event){
                               .type = type, .flow = flow, .source = source, .object = destination});
     return flow;
 }
@@ -57,14 +57,15 @@ flow_id stream_open(struct activity *activity, enum event_type type, object_id s
 void stream_complete(struct activity *activity, flow_id flow, uint64_t bytes)
 {
     if (flow) {
-        stream_emit(activity, (struct event){.type = EVENT_COMPLETE, .flow = flow, .bytes = bytes});
+        stream_emit(activity,
+                    (struct guest_event){.type = EVENT_COMPLETE, .flow = flow, .bytes = bytes});
     }
 }
 
 void stream_cancel(struct activity *activity, flow_id flow)
 {
     if (flow) {
-        stream_emit(activity, (struct event){.type = EVENT_CANCEL, .flow = flow});
+        stream_emit(activity, (struct guest_event){.type = EVENT_CANCEL, .flow = flow});
     }
 }
 
@@ -78,8 +79,8 @@ void stream_gap(const struct thread *thread, object_id exposed, const char *via)
     struct activity *activity = thread->activity;
     const char *outer_via = activity->via;
     activity->via = via;
-    stream_emit(
-        activity,
-        (struct event){.type = EVENT_GAP, .object = thread->process->object, .source = exposed});
+    stream_emit(activity, (struct guest_event){.type = EVENT_GAP,
+                                               .object = thread->process->object,
+                                               .source = exposed});
     activity->via = outer_via;
 }
