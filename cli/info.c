@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "cli/position.h"
 #include "cli/reading.h"
+#include "proto/reader.h"
 
 #include <inttypes.h>
 #include <stdio.h>

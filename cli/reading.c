@@ -1,6 +1,7 @@
 #include "cli/reading.h"
 
 #include "cli/confine.h"
+#include "proto/reader.h"
 
 struct error *reading_open(const char *path, struct reader **reader)
 {

@@ -2,8 +2,9 @@
 #pragma once
 
 #include "cli/options.h"
-#include "proto/reader.h"
 #include "replayer/replay.h"
+
+struct reader;
 
 /* Opens a recording, and confines the process to reading it. */
 struct error *reading_open(const char *path, struct reader **reader) MUST_CHECK;
