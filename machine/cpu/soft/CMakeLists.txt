@@ -6,6 +6,7 @@ target_sources(machine PRIVATE
   emit_flags.c
   emit_integer.c
   emit_memory.c
+  emit_registers.c
   emit_stack.c
   engine.c
   runtime.c

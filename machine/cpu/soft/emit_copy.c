@@ -2,14 +2,15 @@
 
 #include "machine/cpu/soft/emit_flags.h"
 #include "machine/cpu/soft/emit_memory.h"
+#include "machine/cpu/soft/emit_registers.h"
 
 #include <assert.h>
 
 #define HIGH_BYTE_BIAS 4
 #define IS4_SHIFT 4
 
-/* A guest register that one instruction cannot use where it lives. */
-struct stand_in {
+/* A host register that is saved for one instruction, to stand in for a guest register. */
+struct loan {
     enum gpr guest;
     unsigned host;
     bool is_written;
@@ -20,11 +21,9 @@ struct binding {
     const struct insn *insn;
     bool has_high_byte; /* so no REX prefix, and no register from r8 up */
     bool swaps_rax;     /* the guest's rax is in the host's, and the flags wait in its home */
-    uint16_t taken;     /* host registers that cannot serve as scratch */
-    struct stand_in stand_ins[INSN_MAX_OPERANDS];
-    unsigned stand_in_count;
-    unsigned borrowed[2];
-    unsigned borrowed_count;
+    uint16_t taken;     /* host registers that cannot stand in for anything */
+    struct loan loans[MAX_LOANS];
+    unsigned loan_count;
 };
 
 static bool is_general(const struct operand *operand)
@@ -32,7 +31,7 @@ static bool is_general(const struct operand *operand)
     return operand->kind == OPERAND_GPR || operand->kind == OPERAND_HIGH_BYTE;
 }
 
-static struct binding survey(const struct insn *insn)
+static struct binding survey(const struct translation *t, const struct insn *insn)
 {
     struct binding binding = {.insn = insn, .swaps_rax = insn->hidden_registers & BIT(RAX)};
     bool names_rax = false;
@@ -41,72 +40,57 @@ static struct binding survey(const struct insn *insn)
         if (operand->kind == OPERAND_MEMORY) {
             binding.taken |= BIT(HOST_ADDRESS);
         } else if (is_general(operand)) {
-            unsigned host = host_register_of(operand->reg);
-            binding.taken |= host == NO_REGISTER ? 0 : BIT(host);
+            struct rm place = registers_locate(t, operand->reg);
+            binding.taken |= place.is_memory ? 0 : BIT(place.base);
             binding.has_high_byte |= operand->kind == OPERAND_HIGH_BYTE;
             binding.swaps_rax |= operand->reg == RAX && operand->field == FIELD_NONE;
             names_rax |= operand->reg == RAX;
         }
     }
     binding.swaps_rax |= binding.has_high_byte && names_rax;
-    binding.taken |= binding.has_high_byte ? BIT(HOST_TEMP) : 0;
     return binding;
 }
 
-static struct rm borrowed_slot(unsigned index)
+static struct rm loan_slot(unsigned index)
 {
-    return rm_memory(HOST_FRAME, FRAME_OFFSET(borrowed) + (int32_t)(index * sizeof(uint64_t)));
+    return rm_memory(HOST_FRAME, FRAME_OFFSET(lent) + (int32_t)(index * sizeof(uint64_t)));
 }
 
-static unsigned take_scratch(struct translation *t, struct binding *binding)
+/* What all the operands that name `guest` do to it. A narrow write keeps the other bytes. */
+static enum access register_access(const struct insn *insn, enum gpr guest)
 {
-    /* No copied instruction uses the last three implicitly. */
-    static const uint8_t candidates[] = {HOST_TEMP, HOST_ADDRESS, RSI, RDI, R12};
-    size_t index = 0;
-    while (binding->taken & BIT(candidates[index])) {
-        index++;
-        assert(index < ARRAY_SIZE(candidates));
-    }
-    unsigned host = candidates[index];
-    binding->taken |= BIT(host);
-    if (host != HOST_TEMP && host != HOST_ADDRESS) {
-        assert(binding->borrowed_count < ARRAY_SIZE(binding->borrowed));
-        asm_store(t->hot, 8, borrowed_slot(binding->borrowed_count), host);
-        binding->borrowed[binding->borrowed_count++] = host;
-    }
-    return host;
-}
-
-/* Whether the old value matters to any operand that names `guest`. */
-static bool needs_old_value(const struct insn *insn, enum gpr guest)
-{
+    enum access access = 0;
     for (unsigned i = 0; i < insn->operand_count; i++) {
         const struct operand *operand = &insn->operands[i];
-        if (operand->kind == OPERAND_GPR && operand->reg == guest &&
-            ((operand->access & ACCESS_READ) || operand->size < 4)) {
-            return true;
+        if (operand->kind == OPERAND_GPR && operand->reg == guest) {
+            access |= operand->access | (operand->size < 4 ? ACCESS_READ : 0);
         }
     }
-    return false;
+    return access;
 }
 
-static unsigned bind_stand_in(struct translation *t, struct binding *binding,
-                              const struct operand *operand)
+static unsigned borrow(struct translation *t, struct binding *binding, enum gpr guest)
 {
-    struct stand_in *stand_in = binding->stand_ins;
-    while (stand_in < binding->stand_ins + binding->stand_in_count &&
-           stand_in->guest != operand->reg) {
-        stand_in++;
-    }
-    if (stand_in == binding->stand_ins + binding->stand_in_count) {
-        *stand_in = (struct stand_in){.guest = operand->reg, .host = take_scratch(t, binding)};
-        binding->stand_in_count++;
-        if (needs_old_value(binding->insn, operand->reg)) {
-            asm_load(t->hot, 8, stand_in->host, register_home(operand->reg));
+    for (unsigned i = 0; i < binding->loan_count; i++) {
+        if (binding->loans[i].guest == guest) {
+            return binding->loans[i].host;
         }
     }
-    stand_in->is_written |= operand->access & ACCESS_WRITE;
-    return stand_in->host;
+    /* No copied instruction uses these implicitly, and none has enough operands to take them all.
+     */
+    static const uint8_t candidates[] = {RSI, RDI, R12, R13};
+    const uint8_t *host = candidates;
+    while (binding->taken & BIT(*host)) {
+        host++;
+    }
+    enum access access = register_access(binding->insn, guest);
+    assert(binding->loan_count < MAX_LOANS);
+    asm_store(t->hot, 8, loan_slot(binding->loan_count), *host);
+    if (access & ACCESS_READ) {
+        asm_load(t->hot, 8, *host, registers_locate(t, guest));
+    }
+    binding->loans[binding->loan_count++] = (struct loan){guest, *host, access & ACCESS_WRITE};
+    return *host;
 }
 
 static unsigned bind_register(struct translation *t, struct binding *binding,
@@ -119,36 +103,35 @@ static unsigned bind_register(struct translation *t, struct binding *binding,
         return RAX;
     }
     unsigned host = host_register_of(operand->reg);
-    if (host == NO_REGISTER || (binding->has_high_byte && host >= R8)) {
-        return bind_stand_in(t, binding, operand);
+    if (host == NO_REGISTER && !binding->has_high_byte) {
+        enum access access = register_access(binding->insn, operand->reg);
+        host = registers_cache(t, operand->reg, access, binding->taken);
     }
+    if (host == NO_REGISTER || (binding->has_high_byte && host >= R8)) {
+        host = borrow(t, binding, operand->reg);
+    }
+    binding->taken |= BIT(host);
     return host;
 }
 
-/*
- * Whether an r/m operand that lives in the frame can be used there. A narrow write cannot: 4 bytes
- * must clear the rest, and fewer would stall the next load.
- */
-static bool works_in_frame(const struct binding *binding, const struct operand *operand)
+/* Whether a source in the r/m field lives in the frame, and can be read there. */
+static bool reads_from_frame(const struct translation *t, const struct insn *insn,
+                             const struct operand *operand)
 {
-    const struct insn *insn = binding->insn;
-    bool has_like_memory_form =
-        (insn->form == FORM_COPY || insn->form == FORM_MOVE || insn->form == FORM_SHIFT) &&
-        insn->mnemonic != ZYDIS_MNEMONIC_XADD;
-    return operand->kind == OPERAND_GPR && host_register_of(operand->reg) == NO_REGISTER &&
-           has_like_memory_form && (operand->size == 8 || !(operand->access & ACCESS_WRITE));
+    return operand->field == FIELD_RM && operand->kind == OPERAND_GPR &&
+           (insn->form == FORM_COPY || insn->form == FORM_MOVE) &&
+           register_access(insn, operand->reg) == ACCESS_READ &&
+           registers_locate(t, operand->reg).is_memory;
 }
 
 static void release(struct translation *t, const struct binding *binding)
 {
-    for (unsigned i = 0; i < binding->stand_in_count; i++) {
-        const struct stand_in *stand_in = &binding->stand_ins[i];
-        if (stand_in->is_written) {
-            asm_store(t->hot, 8, register_home(stand_in->guest), stand_in->host);
+    for (unsigned i = 0; i < binding->loan_count; i++) {
+        const struct loan *loan = &binding->loans[i];
+        if (loan->is_written) {
+            asm_store(t->hot, 8, registers_locate(t, loan->guest), loan->host);
         }
-    }
-    for (unsigned i = 0; i < binding->borrowed_count; i++) {
-        asm_load(t->hot, 8, binding->borrowed[i], borrowed_slot(i));
+        asm_load(t->hot, 8, loan->host, loan_slot(i));
     }
     if (binding->swaps_rax) {
         asm_exchange(t->hot, RAX, host_register_of(RAX));
@@ -157,7 +140,7 @@ static void release(struct translation *t, const struct binding *binding)
 
 void emit_host_insn(struct translation *t, const struct insn *insn, struct rm memory)
 {
-    struct binding binding = survey(insn);
+    struct binding binding = survey(t, insn);
     if (binding.swaps_rax) {
         asm_exchange(t->hot, RAX, host_register_of(RAX));
     }
@@ -172,7 +155,7 @@ void emit_host_insn(struct translation *t, const struct insn *insn, struct rm me
         const struct operand *operand = &insn->operands[i];
         if (operand->kind == OPERAND_MEMORY) {
             rm = memory;
-        } else if (operand->field == FIELD_RM && works_in_frame(&binding, operand)) {
+        } else if (reads_from_frame(t, insn, operand)) {
             rm = frame_register(operand->reg);
         } else if (operand->field != FIELD_NONE) {
             unsigned host = bind_register(t, &binding, operand);

@@ -5,7 +5,7 @@
 
 /*
  * Only the host instruction for `insn`, with `memory` in place of its memory operand, if it has
- * one. The code around it leaves the flags alone. It may use both scratch registers.
+ * one. The code around it leaves the flags alone. It may leave guest registers in scratch.
  */
 void emit_host_insn(struct translation *t, const struct insn *insn, struct rm memory);
 

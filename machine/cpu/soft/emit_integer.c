@@ -4,6 +4,7 @@
 #include "machine/cpu/soft/emit_copy.h"
 #include "machine/cpu/soft/emit_flags.h"
 #include "machine/cpu/soft/emit_memory.h"
+#include "machine/cpu/soft/emit_registers.h"
 
 /* What turns the opcode of xchg into that of a store, and of a load, of the same size. */
 #define XCHG_TO_STORE 2
@@ -26,21 +27,18 @@ void emit_move(struct translation *t)
         emit_copy(t);
         return;
     }
-    struct rm home = register_home(target->reg);
-    if (!home.is_memory) {
-        asm_load(t->hot, target->size, home.base, register_home(source->reg));
-    } else if (target->size == 8) {
-        asm_store(t->hot, 8, home, emit_register(t, source->reg, HOST_TEMP));
-    } else {
-        asm_load(t->hot, 4, HOST_TEMP, register_home(source->reg));
-        asm_store(t->hot, 8, home, HOST_TEMP);
+    struct rm from = registers_locate(t, source->reg);
+    unsigned to = host_register_of(target->reg);
+    if (to == NO_REGISTER) {
+        to = registers_cache(t, target->reg, ACCESS_WRITE, from.is_memory ? 0 : BIT(from.base));
     }
+    asm_load(t->hot, target->size, to, from);
 }
 
 void emit_load_address(struct translation *t)
 {
     const struct operand *target = &t->insn->operands[0];
-    struct rm home = register_home(target->reg);
+    struct rm home = registers_locate(t, target->reg);
     unsigned reg = home.is_memory || target->size == 2 ? HOST_ADDRESS : home.base;
     emit_offset(t, reg, min_u64(target->size, t->insn->address_size));
     if (reg == HOST_ADDRESS) {
@@ -112,6 +110,7 @@ void emit_shift(struct translation *t)
     asm_store(t->hot, 4, FRAME(held), host_register_of(RCX));
     flags_load(t, FLAGS_STATUS);
     emit_host_insn(t, insn, memory);
+    registers_release_scratch(t);
     t->flags = (struct flag_state){.in_host = true};
     flags_release_host(t);
 
@@ -133,7 +132,7 @@ void emit_bit_test(struct translation *t)
         return;
     }
     unsigned size = insn->operand_size;
-    struct rm bit_number = register_home(insn->operands[1].reg);
+    struct rm bit_number = registers_locate(t, insn->operands[1].reg);
     flags_release_host(t);
     emit_offset(t, HOST_ADDRESS, insn->address_size);
     asm_sign_extend(t->hot, size, HOST_TEMP, bit_number);
@@ -159,10 +158,10 @@ void emit_bit_scan(struct translation *t)
     asm_encode(t->hot, &insn->encoding, HOST_TEMP, emit_source(t, 1), false);
     flags_after_insn(t);
     enum gpr target = insn->operands[0].reg;
-    unsigned reg = emit_register(t, target, HOST_ADDRESS);
+    unsigned reg = registers_read(t, target, HOST_ADDRESS);
     asm_move_if(t->hot, IF_NOT_EQUAL, insn->operand_size == 2 ? 2 : 8, reg, rm_register(HOST_TEMP));
     if (reg == HOST_ADDRESS) {
-        asm_store(t->hot, 8, register_home(target), reg);
+        asm_store(t->hot, 8, registers_locate(t, target), reg);
     }
 }
 
@@ -171,7 +170,7 @@ void emit_divide(struct translation *t)
 {
     unsigned size = t->insn->operand_size;
     unsigned low = host_register_of(RAX);
-    struct rm high = register_home(RDX);
+    struct rm high = registers_locate(t, RDX);
     asm_load(t->hot, size, HOST_TEMP, emit_source(t, 0));
     flags_release_host(t);
     const uint8_t *may_fault = emit_step_path(t);

@@ -2,6 +2,7 @@
 #include "machine/cpu/soft/emit_memory.h"
 
 #include "machine/cpu/soft/emit_flags.h"
+#include "machine/cpu/soft/emit_registers.h"
 
 #define TLB_ENTRY_SHIFT 5
 _Static_assert(sizeof(struct tlb_entry) == BIT(TLB_ENTRY_SHIFT), "a shift must scale the index");
@@ -23,10 +24,10 @@ void emit_offset(struct translation *t, unsigned reg, unsigned size)
     struct rm address =
         rm_indexed(NO_REGISTER, NO_REGISTER, memory->scale, (int32_t)memory->displacement);
     if (memory->base != NO_REGISTER) {
-        address.base = emit_register(t, memory->base, HOST_ADDRESS);
+        address.base = registers_read(t, memory->base, HOST_ADDRESS);
     }
     if (memory->index != NO_REGISTER) {
-        address.index = emit_register(t, memory->index, HOST_TEMP);
+        address.index = registers_read(t, memory->index, HOST_TEMP);
     }
     unsigned sum_size = max_u64(size, 4);
     if (address.index != NO_REGISTER || address.displacement) {
@@ -136,5 +137,6 @@ struct rm emit_operand_access(struct translation *t)
 struct rm emit_source(struct translation *t, unsigned index)
 {
     const struct operand *operand = &t->insn->operands[index];
-    return operand->kind == OPERAND_MEMORY ? emit_operand_access(t) : register_home(operand->reg);
+    return operand->kind == OPERAND_MEMORY ? emit_operand_access(t)
+                                           : registers_locate(t, operand->reg);
 }

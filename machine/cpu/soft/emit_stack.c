@@ -2,6 +2,7 @@
 
 #include "machine/cpu/soft/emit_flags.h"
 #include "machine/cpu/soft/emit_memory.h"
+#include "machine/cpu/soft/emit_registers.h"
 
 #define MAX_RUN 16
 #define OF_BIT 11
@@ -94,7 +95,7 @@ unsigned emit_pushes(struct translation *t)
         const struct insn *insn = &t->insn[i];
         struct rm target = slot(t, lowest, count - 1 - i);
         if (insn->operands[0].kind == OPERAND_GPR) {
-            asm_store(t->hot, word, target, emit_register(t, insn->operands[0].reg, HOST_TEMP));
+            asm_store(t->hot, word, target, registers_read(t, insn->operands[0].reg, HOST_TEMP));
         } else {
             int64_t value = sign_extend(insn->immediate[0], insn->encoding.immediate_size);
             asm_store_constant(t->hot, word, target, (int32_t)value);
@@ -113,7 +114,7 @@ unsigned emit_pops(struct translation *t)
     }
     struct rm top = emit_stack_access(t, count, ACCESS_READ);
     for (unsigned i = 0; i < count; i++) {
-        struct rm home = register_home(t->insn[i].operands[0].reg);
+        struct rm home = registers_locate(t, t->insn[i].operands[0].reg);
         asm_load(t->hot, word, home.is_memory ? HOST_TEMP : home.base, slot(t, top, i));
         if (home.is_memory) {
             asm_store(t->hot, 8, home, HOST_TEMP);

@@ -41,6 +41,7 @@ static inline unsigned host_register_of(enum gpr guest)
 
 #define JUMP_CACHE_ENTRIES 32768
 #define MAX_OPERAND_SIZE 32
+#define MAX_LOANS 2
 #define SHIFT_COUNTS 64
 #define ALL_UNITS (UNIT_X87 | UNIT_MMX | UNIT_SSE | UNIT_AVX)
 #define X87_UNITS (UNIT_X87 | UNIT_MMX)
@@ -141,8 +142,8 @@ struct engine {
     bool has_vectors_loaded; /* translated code has the guest's ymm registers and MXCSR */
     uint32_t host_mxcsr;
     void *host_stack;
-    uint64_t borrowed[2]; /* host registers that an instruction needs as extra scratch */
-    uint64_t held;        /* a value that must outlive a TLB lookup */
+    uint64_t lent[MAX_LOANS]; /* host registers that an instruction needs as extra scratch */
+    uint64_t held;            /* a value that must outlive a TLB lookup */
     uint32_t defined_flags[SHIFT_CLASS_COUNT]
                           [SHIFT_COUNTS]; /* after a shift by cl, as HOST_FLAGS */
     _Alignas(64) uint8_t bounce[MAX_OPERAND_SIZE];

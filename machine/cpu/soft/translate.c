@@ -6,6 +6,7 @@
 #include "machine/cpu/soft/emit_branch.h"
 #include "machine/cpu/soft/emit_copy.h"
 #include "machine/cpu/soft/emit_integer.h"
+#include "machine/cpu/soft/emit_registers.h"
 #include "machine/cpu/soft/emit_stack.h"
 
 #include <assert.h>
@@ -138,6 +139,14 @@ static bool is_unobserved(const struct insn *insn)
     }
 }
 
+/* Whether its translation uses the scratch registers for nothing but guest registers. */
+static bool shares_scratch(const struct insn *insn)
+{
+    bool is_copied = insn->form == FORM_COPY || insn->form == FORM_MOVE || insn->form == FORM_SHIFT;
+    return insn->form == FORM_NOP ||
+           (is_copied && !insn_memory_operand(insn) && !insn_shifts_by_cl(insn));
+}
+
 static void find_live_flags(struct plan *plan)
 {
     uint16_t live = FLAGS_STATUS;
@@ -218,6 +227,9 @@ static void emit_body(struct translation *t, const struct plan *plan)
         t->insn = &plan->insns[i];
         t->remaining = plan->count - i;
         t->live_flags = plan->live_flags[i];
+        if (!shares_scratch(t->insn)) {
+            registers_release_scratch(t);
+        }
         unsigned count = 1;
         if (plan->handlers[i]) {
             emit_handler_call(t, plan->handlers[i]);
@@ -232,6 +244,7 @@ static void emit_body(struct translation *t, const struct plan *plan)
     }
     enum form last = plan->insns[plan->count - 1].form;
     if (!is_last_form(last) && last != FORM_JUMP_IF) {
+        registers_release_scratch(t);
         emit_fall_through(t);
     }
 }

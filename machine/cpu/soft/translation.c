@@ -2,16 +2,6 @@
 
 #include "machine/cpu/soft/emit_flags.h"
 
-unsigned emit_register(struct translation *t, enum gpr reg, unsigned scratch)
-{
-    struct rm home = register_home(reg);
-    if (!home.is_memory) {
-        return home.base;
-    }
-    asm_load(t->hot, 8, scratch, home);
-    return scratch;
-}
-
 void emit_code_address(struct translation *t, unsigned reg, gva_t address)
 {
     if (!t->is_relocatable) {

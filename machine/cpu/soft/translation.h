@@ -10,6 +10,16 @@ struct flag_state {
     uint16_t undefined; /* those of the host's that must read as 0 */
 };
 
+#define SCRATCH_COUNT 2
+
+/* What a scratch register holds between instructions. See emit_registers.h. */
+struct scratch {
+    bool is_used;
+    bool is_dirty;
+    uint8_t guest;
+    uint16_t last_use; /* grows through the block, and is 0 while unused */
+};
+
 struct translation {
     struct engine *engine;
     struct assembler *hot;
@@ -20,6 +30,7 @@ struct translation {
     unsigned steps;
     unsigned ready_units;
     struct flag_state flags;
+    struct scratch scratch[SCRATCH_COUNT];
 
     /* The instruction being translated, and those after it in the block. */
     const struct insn *insn;
@@ -43,16 +54,6 @@ static inline unsigned translation_word_size(const struct translation *t)
 {
     return t->mode & MODE_32BIT ? 4 : 8;
 }
-
-/* A guest register as an operand: its host register, or its slot in the frame. */
-static inline struct rm register_home(enum gpr reg)
-{
-    unsigned host = host_register_of(reg);
-    return host == NO_REGISTER ? frame_register(reg) : rm_register(host);
-}
-
-/* The host register that holds a guest register, which is `scratch` if it had to be loaded. */
-unsigned emit_register(struct translation *t, enum gpr reg, unsigned scratch);
 
 /* Loads an address that is fixed relative to the code. Leaves the flags alone. */
 void emit_code_address(struct translation *t, unsigned reg, gva_t address);
