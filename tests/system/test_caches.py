@@ -27,12 +27,18 @@ def recording(module_lab):
     )
 
 
+def check_digests(recording, replay):
+    info = recording.info()
+    for digest in [info["memory_digest"], *info["disk_digests"]]:
+        assert digest in replay.stderr
+
+
 @pytest.mark.parametrize(
     "flags", ["--code-cache 256K", "--tlb-entries 4", "--block-instructions 1"]
 )
 def test_replay_with_starved_caches(recording, flags):
-    recording.replay(*flags.split())
+    check_digests(recording, recording.replay(*flags.split()))
 
 
 def test_replay_on_another_cpu(recording):
-    recording.replay(under=["qemu-x86_64", "-cpu", "max"], timeout=600)
+    check_digests(recording, recording.replay(under=["qemu-x86_64", "-cpu", "max"], timeout=600))
