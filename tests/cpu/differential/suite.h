@@ -1,0 +1,26 @@
+/* What the groups of tests share with the command line. */
+#pragma once
+
+#include "base/util.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+
+#include <cmocka.h>
+
+/* The state of every seeded test. */
+struct options {
+    uint64_t seed;
+    uint64_t count;        /* multiplies the number of cases */
+    const char *mnemonics; /* patterns, as for instruction_is() */
+};
+
+/* Each returns how many of its tests failed. */
+int run_form_tests(struct options *options);
+int run_sequence_tests(struct options *options);
+int run_garbage_tests(struct options *options);
+int run_trap_tests(void);
+int run_floating_point_tests(void);
+
+/* One line for each mnemonic, with a digest of its translated results. Nothing runs natively. */
+void print_form_digests(const struct options *options);
