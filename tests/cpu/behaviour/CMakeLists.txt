@@ -8,6 +8,7 @@ add_executable(behaviour_guest
   guest/exceptions.S
   guest/integer.S
   guest/interrupts.S
+  guest/noise.S
   guest/observed.S
   guest/paging.S
   guest/positions.S
@@ -25,10 +26,11 @@ set_target_properties(behaviour_guest PROPERTIES
   LINK_DEPENDS ${script}
 )
 
-recount_unit_test(cpu_behaviour SOURCES test_behaviour.c pc.c image.c LIBRARIES machine)
-recount_unit_test(cpu_observers SOURCES test_observers.c pc.c image.c LIBRARIES machine)
+add_library(behaviour_pc STATIC image.c noise.c pc.c)
+target_link_libraries(behaviour_pc PUBLIC machine PkgConfig::CMOCKA)
+target_compile_definitions(behaviour_pc PRIVATE IMAGE_PATH="$<TARGET_FILE:behaviour_guest>")
+add_dependencies(behaviour_pc behaviour_guest)
+
+recount_unit_test(cpu_behaviour SOURCES test_behaviour.c LIBRARIES behaviour_pc)
+recount_unit_test(cpu_observers SOURCES test_observers.c LIBRARIES behaviour_pc)
 recount_unit_test(cpu_model SOURCES test_model.c LIBRARIES machine)
-foreach(test cpu_behaviour cpu_observers)
-  add_dependencies(${test} behaviour_guest)
-  target_compile_definitions(${test} PRIVATE IMAGE_PATH="$<TARGET_FILE:behaviour_guest>")
-endforeach()

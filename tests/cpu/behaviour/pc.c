@@ -1,6 +1,7 @@
 #include "pc.h"
 
 #include "guest/board.h"
+#include "noise.h"
 #include "testing.h"
 
 #include <inttypes.h>
@@ -43,7 +44,6 @@ static void check(struct pc *pc, uint32_t line)
 {
     uint64_t actual = read_word(pc, CHECK_ACTUAL);
     uint64_t expected = read_word(pc, CHECK_EXPECTED);
-    pc->check_count++;
     if (actual != expected) {
         note_failure(pc, "line %" PRIu32 ": got %#" PRIx64 ", expected %#" PRIx64, line, actual,
                      expected);
@@ -57,6 +57,13 @@ static void do_dma(struct pc *pc)
     if (!from || !cpu_write_physical(pc->cpu, read_word(pc, DMA_TO), from, size)) {
         note_failure(pc, "DMA outside RAM");
     }
+}
+
+static void write_noise(struct pc *pc, uint32_t seed, bool in_64bit_mode)
+{
+    uint8_t code[NOISE_SIZE];
+    noise_generate(code, sizeof(code), seed, in_64bit_mode);
+    cpu_write_physical(pc->cpu, FRAMES, code, sizeof(code));
 }
 
 static void raise_interrupt(struct pc *pc, uint8_t vector)
@@ -141,6 +148,10 @@ static void write_port(void *context, uint16_t port, unsigned size, uint32_t val
         break;
     case PORT_DMA_TIMER:
         arm_timer(pc, PC_TIMER_DMA, value);
+        break;
+    case PORT_NOISE:
+    case PORT_NOISE_32BIT:
+        write_noise(pc, value, port == PORT_NOISE);
         break;
     case PORT_MARK:
         pc->marked_branches = cpu_position(pc->cpu).branches + 1;

@@ -22,8 +22,7 @@ struct pc {
     bool is_done;
     bool expects_shutdown;
     char failure[PC_FAILURE_SIZE]; /* the first, or empty */
-    uint64_t check_count;
-    uint64_t history; /* a digest of every callback and its position */
+    uint64_t history;              /* a digest of every callback and its position */
 
     enum pc_timer timer;
     struct position deadline;

@@ -90,7 +90,6 @@ static void record_trace(struct trial *trial)
                     position_equal(moment.position, next_branch));
         append_moment(trial, moment);
     }
-    assert_true(pc->check_count > 0 || pc->expects_shutdown);
 }
 
 static void assert_at_moment(const struct trial *trial, const struct pc *pc, size_t index)

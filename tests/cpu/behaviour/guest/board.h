@@ -26,6 +26,8 @@
 #define PORT_DMA_TIMER 0x18 /* likewise, but does the DMA */
 #define PORT_MARK 0x19      /* PORT_BRANCHES counts from the next branch */
 #define PORT_LATCH 0x1a     /* notes the position, as each access to the device's page does */
+#define PORT_NOISE 0x1b     /* writes random code, from this seed, to FRAMES */
+#define PORT_NOISE_32BIT 0x1c
 
 /* Ports to read. */
 #define PORT_BRANCHES 0x20
@@ -37,6 +39,7 @@
 #define PORT_QUEUE 0x30
 
 #define TIMER_VECTOR 0x30
+#define NOISE_SIZE 0x2000
 
 /* The device's page acts as memory, except for stores to these two offsets. */
 #define DEVICE_PHYSICAL 0xfe000000
@@ -50,6 +53,6 @@
 #define CLOCK_TICK 0x100000001
 #define RANDOM_VALUE 0x1122334455667788
 
-/* Memory that the tests of observers look at. */
+/* Pages for a program's data, and the usual address of a second view of them. */
 #define FRAMES 0x30000
 #define LOWER_WINDOW 0x8000000000
