@@ -16,6 +16,8 @@
 #define MSR_SYSENTER_CS 0x174
 #define MSR_SYSENTER_ESP 0x175
 #define MSR_SYSENTER_EIP 0x176
+#define MSR_MACHINE_CHECK_CAPABILITIES 0x179
+#define MSR_MACHINE_CHECK_STATUS 0x17a
 #define MSR_MISC_ENABLE 0x1a0
 #define MSR_DEBUGCTL 0x1d9
 #define MSR_PAT 0x277
@@ -141,6 +143,8 @@ static uint64_t read_special_msr(struct cpu *cpu, uint32_t index)
         return FEATURE_CONTROL_LOCKED;
     case MSR_MICROCODE_REVISION:
         return MICROCODE_REVISION;
+    case MSR_MACHINE_CHECK_CAPABILITIES: /* no banks, and so never a machine check */
+    case MSR_MACHINE_CHECK_STATUS:
     case MSR_PLATFORM_ID:
     case MSR_PLATFORM_INFO:
     case MSR_MISC_FEATURES:
@@ -170,6 +174,7 @@ static void write_special_msr(struct cpu *cpu, uint32_t index, uint64_t value)
     case MSR_PRED_CMD:
         require(cpu, !(value & ~PRED_CMD_IBPB));
         break;
+    case MSR_MACHINE_CHECK_STATUS:
     case MSR_MISC_FEATURES:
         require(cpu, value == 0);
         break;
