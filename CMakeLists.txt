@@ -30,3 +30,6 @@ foreach(folder base proto machine recorder replayer analyzers cli tests)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+install(FILES LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)

@@ -8,7 +8,7 @@ from guestkit.session import free_port
 from harness import TIMEOUT
 
 
-def test_restricted_guest_cannot_reach_the_host(lab):
+def test_guest_cannot_reach_the_hosts_loopback(lab):
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         script = f"echo hello | nc -w 1 10.0.2.2 {port} 2>/dev/null || echo unreachable"

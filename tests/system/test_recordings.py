@@ -8,6 +8,7 @@ import signal
 import time
 
 import pytest
+
 from guestkit.tools import run_tool
 from harness import BUILD, DAMAGED, DIVERGED, FAILED, TRUNCATED, jsonl, recount, start
 
@@ -134,9 +135,7 @@ def test_appended_bytes_are_damage(lab, recording):
     recount("verify", path, status=DAMAGED)
 
 
-@pytest.mark.parametrize(
-    ("kept", "replays"), [(5, False), (1_000_000, False), (-1, True)], ids=str
-)
+@pytest.mark.parametrize(("kept", "replays"), [(5, False), (1_000_000, False), (-1, True)], ids=str)
 def test_cut_recording(lab, recording, kept, replays):
     path = lab.new_path("cut.rec")
     path.write_bytes(recording.path.read_bytes()[:kept])

@@ -1,0 +1,111 @@
+"""What the README and docs/ tell a user to type works as written."""
+
+import os
+import re
+import shlex
+import sys
+
+import pytest
+
+from guestkit.session import Session, free_port
+from guestkit.tools import run_tool
+from harness import BUILD, RECOUNT, ROOT, TIMEOUT, script_output
+
+DOCUMENTS = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
+CODE_BLOCK = re.compile(r"^```(?:sh|console)?\n(.*?)^```$|^```.*?^```$|^( {4}[^\n]*)", re.M | re.S)
+COMMAND = re.compile(r"^\s*(?:\$ )?((?:\S*/)?recount [a-z-].*)", re.M)
+PLACEHOLDER = re.compile(r"\b(REC|MACHINE|POS|PATH|FILE)\b")
+
+
+def documented_commands():
+    commands = set()
+    for document in DOCUMENTS:
+        for fenced, indented in CODE_BLOCK.findall(document.read_text().replace("\\\n", "")):
+            commands.update(COMMAND.findall(fenced or indented))
+    return sorted({" ".join(each.split()) for each in commands if not PLACEHOLDER.search(each)})
+
+
+def shell(command, directory, keys=""):
+    environment = os.environ | {"PATH": f"{BUILD}:{os.environ['PATH']}"}
+    bash = ["bash", "-o", "pipefail", "-c", command]
+    with Session(bash, TIMEOUT, cwd=directory, env=environment) as session:
+        session.send(keys)
+        outcome = session.finish()
+    assert outcome.status == 0, f"{command}: {outcome}"
+    return outcome
+
+
+@pytest.fixture(scope="module")
+def demo(module_lab):
+    """What the demo prints, and the recording that it leaves."""
+    outcome = shell(f"{shlex.quote(str(ROOT))}/scripts/demo demo", module_lab.directory)
+    return outcome.text, module_lab.directory / "demo/incident.rec"
+
+
+def test_demo_shows_the_path_from_the_secret_to_the_client(demo):
+    text, recording = demo
+    assert "received: The launch moves to Thursday." in text
+    assert "files in /tmp, /var/log and /srv/notes: 0" in text
+    assert "/bin/ls says: nothing to see here" in text
+    assert list(recording.parent.iterdir()) == [recording]
+    path = text.partition("where /secret.txt went")[2].partition("Try next")[0]
+    assert re.findall(r"(?:file|process) \S+|pipe|socket \S+ -> [\d.]+", path) == [
+        "file /secret.txt",
+        "process cp",
+        "file /tmp/.cache",
+        "process tar",
+        "pipe",
+        "process gzip",
+        "file /tmp/.cache.tgz",
+        "process cat",
+        "socket 10.0.2.15:7000 -> 10.0.2.2",
+    ]
+
+
+def test_commands_that_the_demo_suggests(demo, module_lab):
+    commands = COMMAND.findall(demo[0].partition("Try next")[2])
+    assert commands
+    for command in commands:
+        assert shell(command, module_lab.directory).stdout
+
+
+@pytest.mark.parametrize("command", documented_commands())
+def test_documented_command(demo, lab, command):
+    """Any recording that it reads is the demo's, and any guest that it starts is ours."""
+    (lab.directory / "build").mkdir()
+    (lab.directory / "build/recount").symlink_to(RECOUNT)
+    if "--kernel" not in command:
+        for name in set(re.findall(r"\S+\.rec\b", command)):
+            (lab.directory / name).parent.mkdir(parents=True, exist_ok=True)
+            (lab.directory / name).symlink_to(demo[1])
+        shell(command, lab.directory)
+        return
+
+    assert "--net" not in command or "restrict=on" in command
+    images = lab.assemble("echo booted", root_disk_mib=16 if "--disk" in command else 0)
+    files = {"kernel": images.kernel, "initrd": images.initrd, "disk": next(iter(images.disks), "")}
+    command = re.sub(r"--(kernel|initrd|disk) \S+", lambda m: f"--{m[1]} {files[m[1]]}", command)
+    command = re.sub(r"(?<=hostfwd=tcp:)[\d.]*:\d+", f"127.0.0.1:{free_port()}", command)
+    assert "booted" in script_output(shell(command, lab.directory).stdout)
+
+
+def test_guest_of_ones_own(lab):
+    assemble = f"{shlex.quote(str(ROOT))}/scripts/guest my-guest --kernel 6.12 --disk 64"
+    record = shell(assemble, lab.directory).text
+    console = shell(record, lab.directory, keys="uname -r; exit\n").stdout
+    assert re.search(r"^6\.12\.", script_output(console), re.M)
+
+
+def test_installed_program_works_outside_the_checkout(demo, lab):
+    prefix = lab.directory / "prefix"
+    run_tool("cmake", "--install", BUILD, "--prefix", prefix)
+    assert (prefix / "share/doc/recount/LICENSE").exists()
+    assert b"taskd: listening" in run_tool(prefix / "bin/recount", "replay", demo[1], cwd=prefix)
+
+
+def test_benchmark_reports_every_runner():
+    bench = [sys.executable, ROOT / "tests/bench/bench.py", "--recount", RECOUNT, "--rounds", "1"]
+    bench += ["--runners", "native,replay", "--parts", "boot,spawn"]
+    report = shell(shlex.join(["env", f"PYTHONPATH={ROOT}/scripts", *map(str, bench)]), ROOT).text
+    for row in ("native", "record", "replay", "record / native", "replay / record"):
+        assert re.search(rf"^\| {row} +\|[ \d.]+\| \d+\.\d\d +\|$", report, re.M)
