@@ -9,6 +9,7 @@ recount_layer(recorder
   disk_queue.c
   door.c
   escape_keys.c
+  frame_filter.c
   journal.c
   loop.c
   mailbox.c

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "machine/machine.h"
+#include "recorder/frame_filter.h"
 #include "recorder/mailbox.h"
 
 #include <arpa/inet.h>
@@ -129,7 +130,9 @@ static void serve_once(struct network *network, uint32_t timeout_ms)
 {
     size_t size;
     for (const uint8_t *frame; (frame = take_frame(&network->from_guest, &size));) {
-        slirp_input(network->slirp, frame, (int)size);
+        if (!frame_is_for_host_loopback(frame, size)) {
+            slirp_input(network->slirp, frame, (int)size);
+        }
     }
     network->entry_count = 0;
     add_entry(network->worker.bell.fd, SLIRP_POLL_IN, network);

@@ -4,6 +4,7 @@
 #include "recorder/disk_check.h"
 #include "recorder/disk_queue.h"
 #include "recorder/escape_keys.h"
+#include "recorder/frame_filter.h"
 #include "recorder/mailbox.h"
 
 #include <string.h>
@@ -26,6 +27,21 @@ static void test_escape_keys(void **state)
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
         assert_int_equal(escape_keys_filter(&escaped, keys[i].key), keys[i].action);
     }
+}
+
+static void test_frames_for_the_loopback_are_recognised(void **state)
+{
+    (void)state;
+    /* The type is at byte 12 of a frame, and an IPv4 destination at byte 30. */
+    uint8_t frame[60] = {[12] = 0x08, 0x00, 0x45, [30] = 10, 0, 2, 2};
+    assert_false(frame_is_for_host_loopback(frame, sizeof(frame)));
+    frame[30] = 127;
+    assert_true(frame_is_for_host_loopback(frame, sizeof(frame)));
+    frame[30] = 0;
+    assert_true(frame_is_for_host_loopback(frame, sizeof(frame)));
+    frame[13] = 0x06; /* ARP */
+    assert_false(frame_is_for_host_loopback(frame, sizeof(frame)));
+    assert_false(frame_is_for_host_loopback(frame, 5));
 }
 
 struct channel {
@@ -167,6 +183,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_escape_keys),
+        cmocka_unit_test(test_frames_for_the_loopback_are_recognised),
         cmocka_unit_test(test_mailbox_with_back_pressure),
         cmocka_unit_test(test_what_is_no_raw_disk),
         cmocka_unit_test(test_disks_are_locked),
