@@ -8,6 +8,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define DEFAULT_MEMORY (512 * MIB)
 #define DEFAULT_COMMAND_LINE "console=ttyS0"
@@ -140,6 +141,9 @@ struct error *live_run(const struct live_settings *settings)
     error = recorder_create(&resolved, &recorder);
     if (error) {
         return error;
+    }
+    if (settings->output && settings->disks.count && isatty(STDERR_FILENO)) {
+        output_note("storing the disks in %s before the guest starts", settings->output);
     }
     error = recorder_start(recorder);
     Recount__EndReason reason = RECOUNT__END_REASON__END_POWER_OFF;

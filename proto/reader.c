@@ -40,15 +40,10 @@ static struct error *misplaced(const struct reader *reader)
     return chunk_damaged(reader->chunks, "is out of place");
 }
 
-static struct error *next_message(struct reader *reader, chunk_kind kind,
-                                  ProtobufCMessage **message)
+static struct error *expect_chunk(struct reader *reader, chunk_kind kind)
 {
-    *message = NULL;
     struct error *error = next_chunk(reader);
-    if (error) {
-        return error;
-    }
-    return reader->chunk.kind == kind ? chunk_decode(reader->chunks, message) : misplaced(reader);
+    return error || reader->chunk.kind == kind ? error : misplaced(reader);
 }
 
 static bool config_is_sane(const Recount__Config *config)
@@ -67,7 +62,10 @@ static bool config_is_sane(const Recount__Config *config)
 static struct error *read_config(struct reader *reader)
 {
     ProtobufCMessage *message;
-    struct error *error = next_message(reader, RECOUNT__CHUNK_KIND__CHUNK_CONFIG, &message);
+    struct error *error = expect_chunk(reader, RECOUNT__CHUNK_KIND__CHUNK_CONFIG);
+    if (!error) {
+        error = chunk_decode(reader->chunks, &message);
+    }
     if (error) {
         return error;
     }
@@ -88,7 +86,10 @@ static struct error *read_boot_image(struct reader *reader, chunk_kind kind, uin
 {
     while (image->size < size) {
         ProtobufCMessage *message;
-        struct error *error = next_message(reader, kind, &message);
+        struct error *error = expect_chunk(reader, kind);
+        if (!error) {
+            error = chunk_decode(reader->chunks, &message);
+        }
         if (error) {
             return error;
         }

@@ -15,7 +15,7 @@
 #define READ_SIZE 4096
 /* Large, so that the escape key still works after a long paste into a guest that has hung. */
 #define INPUT_LIMIT MIB
-#define OUTPUT_LIMIT (256 * KIB)
+#define OUTPUT_LIMIT (64 * KIB)
 #define FINAL_PATIENCE NS_PER_SECOND
 /* A shell sends no signal when it brings a running job to the foreground. */
 #define BACKGROUND_POLL_MS 200

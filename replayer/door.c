@@ -196,7 +196,7 @@ struct error *replay_door_mark(struct replay *replay, const struct mark *mark)
         return replay_diverged(replay, "the registers differ");
     }
     if (found.memory != logged->memory) {
-        return replay_diverged(replay, "memory differs, in the %" PRIu64 " MiB from %#" PRIx64,
+        return replay_diverged(replay, "memory differs, in the %" PRIu64 " MiB from byte %#" PRIx64,
                                MEMORY_SLICE_SIZE / MIB, logged->memory_slice * MEMORY_SLICE_SIZE);
     }
     if (found.console != logged->console) {
