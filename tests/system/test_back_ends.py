@@ -114,7 +114,7 @@ def test_log_goes_on_while_nobody_reads_the_console(lab):
         return len(marks) >= 4 and marks[-1] == marks[-4]
 
     reader, writer = os.pipe()
-    with open(reader, "rb") as console:
+    with os.fdopen(reader, "rb") as console:
         with start("record", *images.arguments(), "-o", path, stdout=writer) as session:
             os.close(writer)
             wait_until(is_paused)
