@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <time.h>
 #include <unistd.h>
 
 #define UNCONFINED "running without the sandbox"
@@ -187,6 +188,8 @@ static int install(scmp_filter_ctx filter, enum sandbox_profile profile)
 
 struct error *sandbox_enter(enum sandbox_profile profile)
 {
+    /* The C library would otherwise open the time zone's file when the first date is printed. */
+    tzset();
     if (prctl(PR_SET_NO_NEW_PRIVS, 1L, 0L, 0L, 0L) != 0) {
         return error_from_errno(errno, UNCONFINED ": cannot give up new privileges");
     }
