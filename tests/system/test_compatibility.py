@@ -1,0 +1,27 @@
+"""Recordings that earlier versions made still replay, and the machine still looks the same."""
+
+import pytest
+
+from guestkit.tools import run_tool
+from harness import BUILD, ROOT, recount
+
+COMPAT = ROOT / "tests/compat"
+VERSIONS = sorted(COMPAT.glob("v*"), key=lambda directory: int(directory.name[1:]))
+
+
+def steady_lines(directory):
+    lines = (directory / "console.txt").read_text().splitlines()
+    return [line for line in lines if not line.startswith("live ")]
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=lambda directory: directory.name)
+def test_kept_recording_replays_whole(version):
+    replay = recount("replay", version / "guest.rec")
+    assert replay.stdout == (version / "console.txt").read_bytes()
+
+
+def test_new_recording_shows_the_machine_of_the_latest_kept_one(lab):
+    fresh = lab.new_path("fresh")
+    run_tool(COMPAT / "record", BUILD, fresh)
+    assert steady_lines(fresh) == steady_lines(VERSIONS[-1])
+    assert recount("replay", fresh / "guest.rec").stdout == (fresh / "console.txt").read_bytes()
