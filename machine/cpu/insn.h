@@ -42,6 +42,11 @@ struct operand {
     uint16_t size;  /* in bytes; of a vector register, its whole width */
 };
 
+static inline bool operand_is_general(const struct operand *operand)
+{
+    return operand->kind == OPERAND_GPR || operand->kind == OPERAND_HIGH_BYTE;
+}
+
 struct memory_operand {
     int64_t displacement;
     uint8_t segment; /* enum segment_register; for string instructions, that of the source */
@@ -155,6 +160,11 @@ static inline const struct operand *insn_memory_operand(const struct insn *insn)
 static inline bool insn_is_repeated(const struct insn *insn)
 {
     return insn->is_string && insn->repeat != REPEAT_NONE;
+}
+
+static inline bool insn_changes_ac(const struct insn *insn)
+{
+    return insn->mnemonic == ZYDIS_MNEMONIC_CLAC || insn->mnemonic == ZYDIS_MNEMONIC_STAC;
 }
 
 struct decoder {

@@ -182,15 +182,6 @@ static uint8_t *commit_walk(struct cpu *cpu, gva_t address, const struct walk *w
     return page + page_offset(address);
 }
 
-/* The host address, if the TLB shows that the access needs no check at all. */
-static inline uint8_t *lookup_direct(const struct cpu *cpu, gva_t address, size_t size,
-                                     enum access access, enum privilege privilege)
-{
-    const struct tlb_entry *entry = &cpu->mmu->tlb.entries[privilege][tlb_index(address)];
-    uint64_t offset = address - (access & ACCESS_WRITE ? entry->write_tag : entry->read_tag);
-    return offset <= GUEST_PAGE_SIZE - size ? entry->host + offset : NULL;
-}
-
 /* Saves the walk for a store to a page table or to code, which the TLB permits but not directly. */
 static uint8_t *lookup_guarded(const struct cpu *cpu, gva_t address, enum privilege privilege)
 {
@@ -206,7 +197,7 @@ static uint8_t *lookup_guarded(const struct cpu *cpu, gva_t address, enum privil
 uint8_t *mmu_try_map(struct cpu *cpu, gva_t address, size_t size, enum access access,
                      enum privilege privilege)
 {
-    uint8_t *host = lookup_direct(cpu, address, size, access, privilege);
+    uint8_t *host = tlb_lookup(&cpu->mmu->tlb, address, size, access, privilege);
     if (host) {
         return host;
     }
@@ -231,7 +222,7 @@ uint8_t *mmu_map(struct cpu *cpu, gva_t address, size_t size, enum access access
                  enum privilege privilege)
 {
     assert(size && size <= page_remaining(address));
-    uint8_t *host = lookup_direct(cpu, address, size, access, privilege);
+    uint8_t *host = tlb_lookup(&cpu->mmu->tlb, address, size, access, privilege);
     if (host) {
         return host;
     }
@@ -262,7 +253,7 @@ uint8_t *mmu_fetch_page(struct cpu *cpu, gva_t address, struct walk *walk)
 void mmu_probe(struct cpu *cpu, gva_t address, size_t size, enum access access,
                enum privilege privilege)
 {
-    if (lookup_direct(cpu, address, size, access, privilege)) {
+    if (tlb_lookup(&cpu->mmu->tlb, address, size, access, privilege)) {
         return;
     }
     struct walk walk;
@@ -333,7 +324,7 @@ static void write_piece(struct cpu *cpu, const struct piece *piece, const uint8_
 
 void mmu_read(struct cpu *cpu, gva_t address, void *data, size_t size, enum privilege privilege)
 {
-    const uint8_t *host = lookup_direct(cpu, address, size, ACCESS_READ, privilege);
+    const uint8_t *host = tlb_lookup(&cpu->mmu->tlb, address, size, ACCESS_READ, privilege);
     if (host) {
         memcpy(data, host, size);
         return;
@@ -348,7 +339,7 @@ void mmu_read(struct cpu *cpu, gva_t address, void *data, size_t size, enum priv
 void mmu_write(struct cpu *cpu, gva_t address, const void *data, size_t size,
                enum privilege privilege)
 {
-    uint8_t *host = lookup_direct(cpu, address, size, ACCESS_WRITE, privilege);
+    uint8_t *host = tlb_lookup(&cpu->mmu->tlb, address, size, ACCESS_WRITE, privilege);
     if (host) {
         memcpy(host, data, size);
         return;

@@ -151,6 +151,7 @@ static void revoke_writer(struct tlb *tlb, const struct frame *frame, unsigned i
 
 static void protect(struct tlb *tlb, const struct frame *frame)
 {
+    tlb->epoch++;
     for (unsigned i = 0; i < FRAME_WRITERS; i++) {
         revoke_writer(tlb, frame, frame->writers[i]);
     }
@@ -323,6 +324,7 @@ void tlb_prepare_write(struct tlb *tlb, const uint8_t *host, size_t size)
     unsigned last = (offset + size - 1) / sizeof(*table);
     for (unsigned slot = offset / sizeof(*table); frame->table_level && slot <= last; slot++) {
         if ((table[slot] & in_use) == in_use) {
+            tlb->epoch++;
             drop_dependents(tlb, frame, slot);
         }
     }

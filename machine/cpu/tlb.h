@@ -63,6 +63,8 @@ struct tlb {
     struct frame *frames;
     const struct ram *ram;
     size_t capacity;
+    uint64_t
+        epoch; /* changes whenever a host address from an earlier lookup may have become wrong */
 
     /* Tells the engine of a coming store to a frame that has a `code_page`. */
     void (*before_code_write)(void *context, uint32_t code_page, unsigned offset, unsigned size);
@@ -81,6 +83,15 @@ static inline unsigned tlb_index(gva_t address)
 static inline unsigned tlb_fetch_index(gva_t address)
 {
     return (address >> GUEST_PAGE_SHIFT) % FETCH_ENTRIES;
+}
+
+/* The host address, if the TLB shows that the access needs no check at all. */
+static inline uint8_t *tlb_lookup(const struct tlb *tlb, gva_t address, size_t size,
+                                  enum access access, enum privilege privilege)
+{
+    const struct tlb_entry *entry = &tlb->entries[privilege][tlb_index(address)];
+    uint64_t offset = address - (access & ACCESS_WRITE ? entry->write_tag : entry->read_tag);
+    return offset <= GUEST_PAGE_SIZE - size ? entry->host + offset : NULL;
 }
 
 /* `host` points into RAM. */

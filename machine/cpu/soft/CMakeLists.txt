@@ -10,6 +10,7 @@ target_sources(machine PRIVATE
   emit_stack.c
   engine.c
   runtime.c
+  sharing.c
   thunks.c
   translate.c
   translation.c

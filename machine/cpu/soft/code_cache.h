@@ -22,6 +22,7 @@ enum mode {
     MODE_32BIT = 4,
     MODE_STEP = 8, /* one instruction, with every access made in C, and never chained */
     MODE_COUNT = 16,
+    MODE_UNSHARED = 16, /* not a state of the CPU: a block whose accesses share no lookup */
 };
 
 /*

@@ -88,7 +88,8 @@ static void emit_count(struct translation *t, gva_t address)
 
 void emit_entries(struct translation *t, struct block *block)
 {
-    if (translation_is_stepped(t)) {
+    /* Only the engine enters these. */
+    if (block->mode & (MODE_STEP | MODE_UNSHARED)) {
         block->body = t->hot->at;
         return;
     }
@@ -195,7 +196,7 @@ void emit_jump(struct translation *t)
 static void emit_push_return_address(struct translation *t)
 {
     unsigned word = translation_word_size(t);
-    struct rm top = emit_stack_access(t, 1, ACCESS_WRITE);
+    struct rm top = emit_stack_access(t, RSP, ACCESS_WRITE);
     if (t->is_relocatable) {
         emit_code_address(t, HOST_TEMP, translation_next_rip(t));
         asm_store(t->hot, word, top, HOST_TEMP);
@@ -209,6 +210,7 @@ void emit_call(struct translation *t)
 {
     if (is_direct(t)) {
         emit_push_return_address(t);
+        flags_save(t);
         emit_link(t, ALWAYS, direct_target(t));
         return;
     }
@@ -223,7 +225,7 @@ void emit_call(struct translation *t)
 void emit_return(struct translation *t)
 {
     unsigned word = translation_word_size(t);
-    asm_load(t->hot, word, HOST_ADDRESS, emit_stack_access(t, 1, ACCESS_READ));
+    asm_load(t->hot, word, HOST_ADDRESS, emit_stack_access(t, RSP, ACCESS_READ));
     emit_jump_lookup(t);
     emit_stack_adjust(t, (int32_t)(word + (uint16_t)t->insn->immediate[0]));
     emit_cached_jump(t);

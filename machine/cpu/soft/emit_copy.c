@@ -26,11 +26,6 @@ struct binding {
     unsigned loan_count;
 };
 
-static bool is_general(const struct operand *operand)
-{
-    return operand->kind == OPERAND_GPR || operand->kind == OPERAND_HIGH_BYTE;
-}
-
 static struct binding survey(const struct translation *t, const struct insn *insn)
 {
     struct binding binding = {.insn = insn, .swaps_rax = insn->hidden_registers & BIT(RAX)};
@@ -39,7 +34,7 @@ static struct binding survey(const struct translation *t, const struct insn *ins
         const struct operand *operand = &insn->operands[i];
         if (operand->kind == OPERAND_MEMORY) {
             binding.taken |= BIT(HOST_ADDRESS);
-        } else if (is_general(operand)) {
+        } else if (operand_is_general(operand)) {
             struct rm place = registers_locate(t, operand->reg);
             binding.taken |= place.is_memory ? 0 : BIT(place.base);
             binding.has_high_byte |= operand->kind == OPERAND_HIGH_BYTE;

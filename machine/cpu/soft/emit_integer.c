@@ -141,9 +141,7 @@ void emit_bit_test(struct translation *t)
     if (insn->address_size < 8) {
         asm_zero_extend(t->hot, insn->address_size, HOST_ADDRESS, rm_register(HOST_ADDRESS));
     }
-    struct rm word = emit_access(t, (struct access_request){.segment = insn->memory.segment,
-                                                            .size = size,
-                                                            .access = insn->operands[0].access});
+    struct rm word = emit_computed_access(t);
     asm_load(t->hot, 4, HOST_TEMP, bit_number);
     asm_alu_constant(t->hot, ALU_AND, 4, rm_register(HOST_TEMP), (int32_t)(8 * size - 1));
     flags_before_insn(t);

@@ -7,9 +7,16 @@
 #define TLB_ENTRY_SHIFT 5
 _Static_assert(sizeof(struct tlb_entry) == BIT(TLB_ENTRY_SHIFT), "a shift must scale the index");
 
-void emit_offset(struct translation *t, unsigned reg, unsigned size)
+struct access_request {
+    enum segment_register segment;
+    unsigned size;
+    enum access access;
+    bool is_aligned;
+};
+
+static void emit_sum(struct translation *t, const struct memory_operand *memory, unsigned reg,
+                     unsigned size)
 {
-    const struct memory_operand *memory = &t->insn->memory;
     if (memory->base == BASE_RIP) {
         emit_code_address(t, reg, translation_next_rip(t) + memory->displacement);
         if (size < 8) {
@@ -38,6 +45,11 @@ void emit_offset(struct translation *t, unsigned reg, unsigned size)
     if (size == 2) {
         asm_zero_extend(t->hot, size, reg, rm_register(reg));
     }
+}
+
+void emit_offset(struct translation *t, unsigned reg, unsigned size)
+{
+    emit_sum(t, &t->insn->memory, reg, size);
 }
 
 static struct rm segment_field(enum segment_register segment, size_t field)
@@ -101,7 +113,8 @@ static void emit_lookup(struct translation *t, struct access_request request, ui
     asm_jump(t->cold, ALWAYS, t->hot->at);
 }
 
-struct rm emit_access(struct translation *t, struct access_request request)
+/* Turns the offset in HOST_ADDRESS into a host address. */
+static void emit_translation(struct translation *t, struct access_request request)
 {
     uint32_t record;
     struct access_site *site = translation_new_site(t, sizeof(*site), &record);
@@ -109,29 +122,71 @@ struct rm emit_access(struct translation *t, struct access_request request)
     site->access = request.access;
     site->segment = request.segment;
     site->is_aligned = request.is_aligned;
-    site->is_group = request.is_group;
+    site->sharing = *t->sharing;
 
     flags_release_host(t);
     if (translation_is_stepped(t)) {
         emit_thunk_call(t->hot, t->engine->thunks.access, record);
-    } else {
-        emit_segment(t, request.segment);
-        emit_lookup(t, request, record);
+        return;
     }
-    return rm_memory(HOST_ADDRESS, 0);
+    if (t->sharing->role == LEADS_GROUP) {
+        request.size = t->sharing->span;
+        request.access = t->sharing->access;
+    }
+    emit_segment(t, request.segment);
+    emit_lookup(t, request, record);
+}
+
+static struct rm emit_access(struct translation *t, struct memory_operand memory,
+                             unsigned address_size, struct access_request request)
+{
+    const struct sharing *sharing = t->sharing;
+    struct rm span =
+        rm_memory(HOST_FRAME, FRAME_OFFSET(spans) + (int32_t)(sharing->leader * sizeof(void *)));
+    if (sharing->role != FOLLOWS_GROUP) {
+        memory.displacement -= sharing->offset;
+        emit_sum(t, &memory, HOST_ADDRESS, address_size);
+        emit_translation(t, request);
+    } else {
+        asm_load(t->hot, 8, HOST_ADDRESS, span);
+    }
+    if (sharing->role == LEADS_GROUP) {
+        asm_store(t->hot, 8, span, HOST_ADDRESS);
+    }
+    return rm_memory(HOST_ADDRESS, sharing->offset);
+}
+
+static struct access_request operand_request(const struct insn *insn)
+{
+    const struct operand *operand = insn_memory_operand(insn);
+    /* An unmasked x87 exception suppresses the store, which must then leave the old bytes. */
+    enum access extra = insn->units == UNIT_X87 ? ACCESS_READ : 0;
+    return (struct access_request){.segment = insn->memory.segment,
+                                   .size = operand->size,
+                                   .access = operand->access | extra,
+                                   .is_aligned = insn->is_aligned};
 }
 
 struct rm emit_operand_access(struct translation *t)
 {
-    const struct insn *insn = t->insn;
-    const struct operand *operand = insn_memory_operand(insn);
-    /* An unmasked x87 exception suppresses the store, which must then leave the old bytes. */
-    enum access extra = insn->units == UNIT_X87 ? ACCESS_READ : 0;
-    emit_offset(t, HOST_ADDRESS, insn->address_size);
-    return emit_access(t, (struct access_request){.segment = insn->memory.segment,
-                                                  .size = operand->size,
-                                                  .access = operand->access | extra,
-                                                  .is_aligned = insn->is_aligned});
+    return emit_access(t, t->insn->memory, t->insn->address_size, operand_request(t->insn));
+}
+
+struct rm emit_computed_access(struct translation *t)
+{
+    emit_translation(t, operand_request(t->insn));
+    return rm_memory(HOST_ADDRESS, 0);
+}
+
+struct rm emit_stack_access(struct translation *t, enum gpr pointer, enum access access)
+{
+    unsigned word = translation_word_size(t);
+    struct memory_operand slot = {.displacement = access == ACCESS_WRITE ? -(int64_t)word : 0,
+                                  .base = pointer,
+                                  .index = NO_REGISTER,
+                                  .scale = 1};
+    return emit_access(t, slot, word,
+                       (struct access_request){.segment = SEG_SS, .size = word, .access = access});
 }
 
 struct rm emit_source(struct translation *t, unsigned index)

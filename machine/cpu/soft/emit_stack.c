@@ -4,25 +4,7 @@
 #include "machine/cpu/soft/emit_memory.h"
 #include "machine/cpu/soft/emit_registers.h"
 
-#define MAX_RUN 16
 #define OF_BIT 11
-
-static struct rm access_slots_at(struct translation *t, enum gpr pointer, unsigned slots,
-                                 enum access access)
-{
-    unsigned word = translation_word_size(t);
-    int32_t size = (int32_t)(slots * word);
-    asm_lea(t->hot, word, HOST_ADDRESS,
-            rm_memory(host_register_of(pointer), access == ACCESS_WRITE ? -size : 0));
-    return emit_access(
-        t, (struct access_request){
-               .segment = SEG_SS, .size = size, .access = access, .is_group = slots > 1});
-}
-
-struct rm emit_stack_access(struct translation *t, unsigned slots, enum access access)
-{
-    return access_slots_at(t, RSP, slots, access);
-}
 
 void emit_stack_adjust(struct translation *t, int32_t bytes)
 {
@@ -30,9 +12,16 @@ void emit_stack_adjust(struct translation *t, int32_t bytes)
     asm_lea(t->hot, translation_word_size(t), rsp, rm_memory(rsp, bytes));
 }
 
+static bool shares_first_lookup(const struct translation *t, unsigned index)
+{
+    return index < t->remaining && t->sharing[index].role == FOLLOWS_GROUP &&
+           t->sharing[index].leader == t->sharing[0].leader;
+}
+
+/* The slot of the run's instruction `index`, given that of the first. */
 static struct rm slot(const struct translation *t, struct rm first, unsigned index)
 {
-    first.displacement += (int32_t)(index * translation_word_size(t));
+    first.displacement += t->sharing[index].offset - t->sharing[0].offset;
     return first;
 }
 
@@ -73,7 +62,7 @@ static void emit_computed_push(struct translation *t)
         asm_load(t->hot, word, HOST_ADDRESS, emit_operand_access(t));
     }
     asm_store(t->hot, 8, FRAME(held), HOST_ADDRESS);
-    struct rm top = emit_stack_access(t, 1, ACCESS_WRITE);
+    struct rm top = emit_stack_access(t, RSP, ACCESS_WRITE);
     asm_load(t->hot, 8, HOST_TEMP, FRAME(held));
     asm_store(t->hot, word, top, HOST_TEMP);
     emit_stack_adjust(t, -(int32_t)word);
@@ -87,13 +76,13 @@ unsigned emit_pushes(struct translation *t)
     }
     unsigned word = translation_word_size(t);
     unsigned count = 1;
-    while (count < min_u64(t->remaining, MAX_RUN) && continues_pushes(&t->insn[count])) {
+    while (shares_first_lookup(t, count) && continues_pushes(&t->insn[count])) {
         count++;
     }
-    struct rm lowest = emit_stack_access(t, count, ACCESS_WRITE);
+    struct rm first = emit_stack_access(t, RSP, ACCESS_WRITE);
     for (unsigned i = 0; i < count; i++) {
         const struct insn *insn = &t->insn[i];
-        struct rm target = slot(t, lowest, count - 1 - i);
+        struct rm target = slot(t, first, i);
         if (insn->operands[0].kind == OPERAND_GPR) {
             asm_store(t->hot, word, target, registers_read(t, insn->operands[0].reg, HOST_TEMP));
         } else {
@@ -109,10 +98,10 @@ unsigned emit_pops(struct translation *t)
 {
     unsigned word = translation_word_size(t);
     unsigned count = 1;
-    while (count < min_u64(t->remaining, MAX_RUN) && t->insn[count].form == FORM_POP) {
+    while (shares_first_lookup(t, count) && t->insn[count].form == FORM_POP) {
         count++;
     }
-    struct rm top = emit_stack_access(t, count, ACCESS_READ);
+    struct rm top = emit_stack_access(t, RSP, ACCESS_READ);
     for (unsigned i = 0; i < count; i++) {
         struct rm home = registers_locate(t, t->insn[i].operands[0].reg);
         asm_load(t->hot, word, home.is_memory ? HOST_TEMP : home.base, slot(t, top, i));
@@ -128,7 +117,7 @@ void emit_leave(struct translation *t)
 {
     unsigned word = translation_word_size(t);
     unsigned rbp = host_register_of(RBP);
-    struct rm saved = access_slots_at(t, RBP, 1, ACCESS_READ);
+    struct rm saved = emit_stack_access(t, RBP, ACCESS_READ);
     asm_lea(t->hot, word, host_register_of(RSP), rm_memory(rbp, (int32_t)word));
     asm_load(t->hot, word, rbp, saved);
 }

@@ -225,6 +225,10 @@ bool engine_run(struct cpu *cpu, uint64_t branch_limit)
     const struct block *block = find_block(engine, mode);
     for (;;) {
         execute(engine, block, branch_limit - cpu->position.branches);
+        if (engine->leave == LEAVE_TO_UNSHARE) {
+            block = find_block(engine, mode_of(cpu) | MODE_UNSHARED);
+            continue;
+        }
         if (engine->leave != LEAVE_AT_ADDRESS) {
             return engine->leave == LEAVE_EXACT;
         }

@@ -9,6 +9,7 @@
 #include "machine/cpu/emulate/emulate.h"
 #include "machine/cpu/mmu_engine.h"
 #include "machine/cpu/soft/code_cache.h"
+#include "machine/cpu/soft/sharing.h"
 
 struct engine;
 
@@ -66,7 +67,7 @@ struct access_site {
     uint8_t access;
     uint8_t segment;
     bool is_aligned;
-    bool is_group; /* stands for the accesses of several instructions */
+    struct sharing sharing;
 };
 
 struct unit_site {
@@ -99,6 +100,7 @@ struct thunks {
 enum leave {
     LEAVE_AT_ADDRESS, /* `exit_address` is the next instruction */
     LEAVE_TO_STEP,    /* the state is exact; the instruction at `rip` must run alone */
+    LEAVE_TO_UNSHARE, /* the state is exact; go on in a block that shares no lookup */
     LEAVE_EXACT,      /* the state is exact */
 };
 
@@ -144,6 +146,7 @@ struct engine {
     void *host_stack;
     uint64_t lent[MAX_LOANS]; /* host registers that an instruction needs as extra scratch */
     uint64_t held;            /* a value that must outlive a TLB lookup */
+    uint8_t *spans[MAX_BLOCK_INSTRUCTIONS]; /* the host address of each group, by its leader */
     uint32_t defined_flags[SHIFT_CLASS_COUNT]
                           [SHIFT_COUNTS]; /* after a shift by cl, as HOST_FLAGS */
     _Alignas(64) uint8_t bounce[MAX_OPERAND_SIZE];

@@ -18,10 +18,10 @@ static void sync_at(struct engine *engine, const struct site *site)
     runtime_sync(engine, site_rip(engine, site), site->steps);
 }
 
-static void *leave_to_step(struct engine *engine, const struct site *site)
+static void *leave_before(struct engine *engine, const struct site *site, enum leave reason)
 {
     sync_at(engine, site);
-    engine->leave = LEAVE_TO_STEP;
+    engine->leave = reason;
     return NULL;
 }
 
@@ -58,15 +58,24 @@ static void *try_access(struct engine *engine, const struct access_site *site, g
         return NULL;
     }
     if (site->size <= page_remaining(address)) {
-        void *host = mmu_try_map(&engine->cpu, address, site->size, site->access, privilege);
-        /* A push that changes the stack's own mapping moves the pushes after it. */
-        const struct tlb_entry *entry = &engine->mmu.tlb.entries[privilege][tlb_index(address)];
-        return site->is_group && entry->read_tag != page_start(address) ? NULL : host;
+        return mmu_try_map(&engine->cpu, address, site->size, site->access, privilege);
     }
-    if (site->access == ACCESS_READ && !site->is_group) {
+    if (site->access == ACCESS_READ) {
         return try_read_across_pages(engine, address, site->size, privilege);
     }
     return NULL;
+}
+
+/* Only the leader's own access may set bits. The rest must already be allowed by the TLB. */
+static void *try_span(struct engine *engine, const struct access_site *site, gva_t start)
+{
+    const struct sharing *sharing = &site->sharing;
+    if (sharing->span > page_remaining(start) ||
+        !try_access(engine, site, start + sharing->offset)) {
+        return NULL;
+    }
+    return tlb_lookup(&engine->mmu.tlb, start, sharing->span, sharing->access,
+                      mode_privilege(site->site.mode));
 }
 
 static gva_t linear_address(struct cpu *cpu, const struct access_site *site, uint64_t offset)
@@ -109,9 +118,16 @@ void *runtime_access(struct engine *engine, uint32_t record, uint64_t value)
     if (site->site.mode & MODE_STEP) {
         return stepped_access(engine, site, value);
     }
-    void *host = try_access(engine, site, value);
-    return host && may_keep_running(engine, &site->site) ? host
-                                                         : leave_to_step(engine, &site->site);
+    uint64_t epoch = engine->mmu.tlb.epoch;
+    bool leads_group = site->sharing.role == LEADS_GROUP;
+    void *host = leads_group ? try_span(engine, site, value) : try_access(engine, site, value);
+    if (!may_keep_running(engine, &site->site) || (!host && !leads_group)) {
+        return leave_before(engine, &site->site, LEAVE_TO_STEP);
+    }
+    if (!host || (site->sharing.is_inside_group && engine->mmu.tlb.epoch != epoch)) {
+        return leave_before(engine, &site->site, LEAVE_TO_UNSHARE);
+    }
+    return host;
 }
 
 void *runtime_load_units(struct engine *engine, uint32_t record, uint64_t value)
@@ -120,7 +136,7 @@ void *runtime_load_units(struct engine *engine, uint32_t record, uint64_t value)
     const struct unit_site *site = code_cache_record(&engine->cache, record);
     sync_at(engine, &site->site);
     if (!(site->site.mode & MODE_STEP) && units_can_trap(engine, site->units)) {
-        return leave_to_step(engine, &site->site);
+        return leave_before(engine, &site->site, LEAVE_TO_STEP);
     }
     units_load(engine, site->units);
     return engine;
@@ -203,5 +219,5 @@ void *runtime_jump_miss(struct engine *engine, uint32_t record, uint64_t value)
 void *runtime_step(struct engine *engine, uint32_t record, uint64_t value)
 {
     (void)value;
-    return leave_to_step(engine, code_cache_record(&engine->cache, record));
+    return leave_before(engine, code_cache_record(&engine->cache, record), LEAVE_TO_STEP);
 }

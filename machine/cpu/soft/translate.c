@@ -20,13 +20,14 @@ struct plan {
     unsigned size;
     struct insn insns[MAX_BLOCK_INSTRUCTIONS];
     insn_handler *handlers[MAX_BLOCK_INSTRUCTIONS]; /* NULL for what is translated */
+    struct sharing sharing[MAX_BLOCK_INSTRUCTIONS];
     uint16_t live_flags[MAX_BLOCK_INSTRUCTIONS];
 };
 
 static bool is_privileged_flag_insn(const struct insn *insn)
 {
     return insn->mnemonic == ZYDIS_MNEMONIC_CLI || insn->mnemonic == ZYDIS_MNEMONIC_STI ||
-           insn->mnemonic == ZYDIS_MNEMONIC_CLAC || insn->mnemonic == ZYDIS_MNEMONIC_STAC;
+           insn_changes_ac(insn);
 }
 
 /* Returns false if the instruction needs a handler and there is none. */
@@ -121,7 +122,7 @@ static enum decode_result plan_block(const struct engine *engine, const struct s
 }
 
 /* Whether it can neither fault nor leave the block, so that nobody sees the flags before it. */
-static bool is_unobserved(const struct insn *insn)
+static bool is_unobserved(const struct insn *insn, const struct sharing *sharing)
 {
     switch (insn->form) {
     case FORM_NOP:
@@ -133,7 +134,9 @@ static bool is_unobserved(const struct insn *insn)
     case FORM_SHIFT:
     case FORM_BIT_TEST:
     case FORM_BIT_SCAN:
-        return !insn_memory_operand(insn);
+        return !insn_memory_operand(insn) || sharing->role == FOLLOWS_GROUP;
+    case FORM_POP:
+        return sharing->role == FOLLOWS_GROUP;
     default:
         return false;
     }
@@ -153,7 +156,7 @@ static void find_live_flags(struct plan *plan)
     for (unsigned i = plan->count; i-- > 0;) {
         const struct insn *insn = &plan->insns[i];
         plan->live_flags[i] = live;
-        if (!is_unobserved(insn)) {
+        if (!is_unobserved(insn, &plan->sharing[i])) {
             live = FLAGS_STATUS;
         } else {
             live = (live & ~(insn_shifts_by_cl(insn) ? 0 : insn->flags_written)) | insn->flags_read;
@@ -225,6 +228,7 @@ static void emit_body(struct translation *t, const struct plan *plan)
 {
     for (unsigned i = 0; i < plan->count;) {
         t->insn = &plan->insns[i];
+        t->sharing = &plan->sharing[i];
         t->remaining = plan->count - i;
         t->live_flags = plan->live_flags[i];
         if (!shares_scratch(t->insn)) {
@@ -260,6 +264,11 @@ enum decode_result translate_block(struct engine *engine, const struct source *s
     if (result != DECODE_OK) {
         return result;
     }
+    if (source->mode & (MODE_32BIT | MODE_UNSHARED)) {
+        memset(plan.sharing, 0, plan.count * sizeof(plan.sharing[0]));
+    } else {
+        sharing_plan(plan.insns, plan.handlers, plan.count, plan.sharing);
+    }
     find_live_flags(&plan);
 
     struct code_cache *cache = &engine->cache;
@@ -273,7 +282,7 @@ enum decode_result translate_block(struct engine *engine, const struct source *s
                             .cold = &cache->cold.free,
                             .page = page_start(source->rip),
                             .is_relocatable = made.address >= 0,
-                            .mode = source->mode,
+                            .mode = source->mode & ~MODE_UNSHARED,
                             .flags = {.is_saved = true},
                             .rip = source->rip};
     emit_entries(&t, &made);

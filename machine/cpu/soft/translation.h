@@ -34,6 +34,7 @@ struct translation {
 
     /* The instruction being translated, and those after it in the block. */
     const struct insn *insn;
+    const struct sharing *sharing;
     unsigned remaining;
     gva_t rip;
     uint16_t live_flags; /* those that can be observed after it before being written again */
