@@ -15,6 +15,15 @@
 #define MESSAGE_SIZE_32 32
 #define MESSAGE_LENGTH_OFFSET_32 28
 
+/* What the ipc call does, by the low half of its first argument. */
+enum {
+    IPC_SHMAT = 21,
+    IPC_SHMDT = 22,
+    IPC_SHMGET = 23,
+    IPC_SHMCTL = 24,
+};
+#define IPC_POINTER_ARGUMENT 4
+
 bool calls_is_transferring(const struct thread *thread)
 {
     return thread->rule && thread->rule->effect == EFFECT_TRANSFER;
@@ -40,18 +49,32 @@ void calls_add_destination(struct thread *thread, object_id destination)
     }
 }
 
+static struct passage open_passage(struct thread *thread, enum transfer_side side, gva_t file)
+{
+    struct passage passage = passage_of_file(thread, file, side);
+    if (side == SIDE_READ) {
+        open_flow(thread, passage.object, thread->process->object);
+    } else {
+        open_flow(thread, thread->process->object, passage.object);
+    }
+    return passage;
+}
+
 static void open_end(struct thread *thread, enum transfer_side side, gva_t file)
 {
-    struct call_end *end = &thread->ends[side];
-    end->file = file;
-    if (!file) {
-        return;
+    thread->ends[side] = (struct call_end){.file = file};
+    if (file) {
+        thread->ends[side].passage = open_passage(thread, side, file);
     }
-    end->passage = passage_of_file(thread, file, side);
-    if (side == SIDE_READ) {
-        open_flow(thread, end->passage.object, thread->process->object);
-    } else {
-        open_flow(thread, thread->process->object, end->passage.object);
+}
+
+void calls_add_file(struct thread *thread, enum transfer_side side, gva_t file)
+{
+    struct call_end *end = &thread->ends[side];
+    if (file != end->file && file != end->backing_file) {
+        thread->activity->via = thread->operation;
+        end->backing_file = file;
+        open_passage(thread, side, file);
     }
 }
 
@@ -182,12 +205,31 @@ static const struct call_rule *unpack_socketcall(struct thread *thread)
     return rule;
 }
 
+static const struct call_rule *unpack_ipc(struct thread *thread)
+{
+    uint64_t *arguments = thread->syscall.arguments;
+    switch (arguments[0] & UINT16_MAX) {
+    case IPC_SHMAT:
+    case IPC_SHMGET:
+    case IPC_SHMCTL:
+        return rule_find("shmget");
+    case IPC_SHMDT:
+        arguments[0] = arguments[IPC_POINTER_ARGUMENT];
+        return rule_find("shmdt");
+    default:
+        return rule_find("msgsnd");
+    }
+}
+
 /* Settles the calls whose effect depends on their arguments. */
 static const struct call_rule *refine_rule(struct thread *thread, const struct call_rule *rule)
 {
     const struct kernel *kernel = thread->activity->kernel;
     if (rule->effect == EFFECT_SOCKETCALL) {
         return unpack_socketcall(thread);
+    }
+    if (rule->effect == EFFECT_IPC) {
+        return unpack_ipc(thread);
     }
     if (rule->effect == EFFECT_VMSPLICE) {
         gva_t file = task_file(kernel, thread->task, thread->syscall.arguments[0]);

@@ -19,6 +19,7 @@ struct file {
     struct vfs_identity identity;
     struct object_facts facts;
     enum storage storage;
+    bool is_nameless;
     gva_t inode; /* 0 while it is not cached */
     /* Reports use the first. There is always one, though it may be that of a deleted file. */
     char *names[MAX_NAMES];
@@ -95,6 +96,7 @@ static void give_name(struct activity *activity, struct file *file, const char *
     if (index < file->name_count) {
         drop_name(file, index);
     }
+    file->is_nameless = false;
     insert_name(file, 0, path);
     describe(activity, file, EVENT_RENAME);
     announce_name(activity, file, path, true);
@@ -155,6 +157,7 @@ static struct file *cache(struct activity *activity, gva_t inode, gva_t dentry)
         vfs_split_device(kernel_get(kernel, state.super, FIELD_SUPER_DEVICE));
     file->inode = inode;
     file->storage = state.storage;
+    file->is_nameless = state.links == 0;
     file->facts = (struct object_facts){
         .kind = OBJECT_FILE,
         .inode = state.number,
@@ -295,6 +298,7 @@ static void remove_name(struct activity *activity, gva_t dentry)
     size_t index = find_name(file, path);
     free(path);
     if (kernel_get(kernel, inode, FIELD_INODE_LINKS) == 0) {
+        file->is_nameless = true;
         stream_emit(activity, (struct guest_event){.type = EVENT_UNLINK, .object = file->object});
     } else if (index < file->name_count && file->name_count > 1) {
         drop_name(file, index);
@@ -439,7 +443,7 @@ void files_update_paths(struct activity *activity)
     void **files = map_values(&activity->cached_files);
     for (size_t i = 0; i < activity->cached_files.count; i++) {
         struct file *file = files[i];
-        if (kernel_get(activity->kernel, file->inode, FIELD_INODE_LINKS) > 0) {
+        if (!file->is_nameless) {
             update_paths(activity, file);
         }
     }
@@ -452,7 +456,7 @@ void files_after_reboot(struct activity *activity)
     void **files = map_values(&activity->cached_files);
     for (size_t i = 0; i < count; i++) {
         struct file *file = files[i];
-        if (file->storage == STORAGE_MEMORY) {
+        if (file->storage == STORAGE_MEMORY || file->is_nameless) {
             end_file(activity, file);
         } else {
             evict(activity, file);

@@ -6,14 +6,11 @@
 
 #define KERNEL_READ 0
 
-/* The current thread, unless what it reads and writes is being followed. */
-static struct thread *unfollowed_thread(const struct activity *activity, gva_t task)
+/* Whether this is a thread whose reads and writes no transfer or exec accounts for. */
+static bool is_unfollowed(const struct thread *thread)
 {
-    struct thread *thread = thread_find(activity, task);
-    bool is_followed =
-        thread && (calls_is_transferring(thread) || thread->executed_file_count > 0 ||
-                   (thread->rule && thread->rule->effect == EFFECT_EXEC));
-    return is_followed ? NULL : thread;
+    return thread && !calls_is_transferring(thread) && thread->executed_file_count == 0 &&
+           !(thread->rule && thread->rule->effect == EFFECT_EXEC);
 }
 
 static void report_read(const struct thread *thread, struct passage passage)
@@ -35,10 +32,14 @@ static void report_write(const struct thread *thread)
 /* rw_verify_area(direction, file, ...), which io_uring, AIO and the kernel's own reads pass. */
 static void on_file_access(struct activity *activity, const struct kernel_call *call)
 {
-    struct thread *thread = unfollowed_thread(activity, call->task);
-    if (thread && (int)call->arguments[0] == KERNEL_READ) {
-        report_read(thread, passage_of_file(thread, call->arguments[1], SIDE_READ));
-    } else if (thread) {
+    struct thread *thread = thread_find(activity, call->task);
+    enum transfer_side side = (int)call->arguments[0] == KERNEL_READ ? SIDE_READ : SIDE_WRITE;
+    gva_t file = call->arguments[1];
+    if (thread && calls_is_transferring(thread)) {
+        calls_add_file(thread, side, file);
+    } else if (is_unfollowed(thread) && side == SIDE_READ) {
+        report_read(thread, passage_of_file(thread, file, side));
+    } else if (is_unfollowed(thread)) {
         report_write(thread);
     }
 }
@@ -46,8 +47,8 @@ static void on_file_access(struct activity *activity, const struct kernel_call *
 /* security_socket_recvmsg(socket, ...) */
 static void on_socket_read(struct activity *activity, const struct kernel_call *call)
 {
-    struct thread *thread = unfollowed_thread(activity, call->task);
-    if (thread) {
+    struct thread *thread = thread_find(activity, call->task);
+    if (is_unfollowed(thread)) {
         gva_t sock = kernel_get(activity->kernel, call->arguments[0], FIELD_SOCKET_SOCK);
         report_read(thread, sockets_passage(activity, sock, SIDE_READ));
     }
@@ -82,8 +83,8 @@ static void on_core_dump(struct activity *activity, const struct kernel_call *ca
 
 static void on_socket_write(struct activity *activity, const struct kernel_call *call)
 {
-    const struct thread *thread = unfollowed_thread(activity, call->task);
-    if (thread) {
+    const struct thread *thread = thread_find(activity, call->task);
+    if (is_unfollowed(thread)) {
         report_write(thread);
     }
 }

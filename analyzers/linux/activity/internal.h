@@ -59,6 +59,7 @@ struct passage {
 /* A descriptor that a system call in progress uses. */
 struct call_end {
     gva_t file; /* 0 if this end is unused */
+    gva_t backing_file;
     struct passage passage;
 };
 
@@ -172,6 +173,8 @@ struct error *calls_attach(struct activity *activity) MUST_CHECK;
 bool calls_is_transferring(const struct thread *thread);
 /* For a destination that the kernel chooses once the call has begun. */
 void calls_add_destination(struct thread *thread, object_id destination);
+/* For a file that a transfer reaches, which under overlayfs is not the descriptor's own. */
+void calls_add_file(struct thread *thread, enum transfer_side side, gva_t file);
 /* Ends the flows of a call that will never return. */
 void calls_abandon(struct thread *thread);
 

@@ -106,13 +106,19 @@ static void on_terminal_release(struct activity *activity, const struct kernel_c
     end_conduit(activity, map_take_u64(&activity->terminals, link));
 }
 
+static bool is_terminal(const struct kernel *kernel, gva_t file)
+{
+    gva_t operations = kernel_get(kernel, file, FIELD_FILE_OPERATIONS);
+    return operations == kernel_symbol(kernel, "tty_fops") ||
+           operations == kernel_symbol(kernel, "ptmx_fops") ||
+           operations == kernel_symbol(kernel, "console_fops");
+}
+
 static struct passage device_passage(struct activity *activity, gva_t file, gva_t inode,
                                      enum transfer_side side)
 {
     const struct kernel *kernel = activity->kernel;
-    gva_t operations = kernel_get(kernel, file, FIELD_FILE_OPERATIONS);
-    if (operations == kernel_symbol(kernel, "tty_fops") ||
-        operations == kernel_symbol(kernel, "console_fops")) {
+    if (is_terminal(kernel, file)) {
         return (struct passage){.object = terminal_object(activity, file, side)};
     }
     struct vfs_device device = vfs_split_device(kernel_get(kernel, inode, FIELD_INODE_DEVICE));

@@ -66,6 +66,7 @@ static const struct call_rule rules[] = {
     TRANSFER("copy_file_range", 0, 2),
     {.name = "vmsplice", .effect = EFFECT_VMSPLICE},
     {.name = "socketcall", .effect = EFFECT_SOCKETCALL},
+    {.name = "ipc", .effect = EFFECT_IPC},
     {.name = "ioctl", .effect = EFFECT_IOCTL},
     {.name = "execve", .effect = EFFECT_EXEC},
     {.name = "execveat", .effect = EFFECT_EXEC},

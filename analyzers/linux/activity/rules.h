@@ -12,8 +12,9 @@ enum call_effect {
     EFFECT_TRANSFER,
     /* A transfer whose direction is that of the descriptor. */
     EFFECT_VMSPLICE,
-    /* The 32-bit call that stands for all those on sockets. */
+    /* The 32-bit calls that stand for all those on sockets, and on System V objects. */
     EFFECT_SOCKETCALL,
+    EFFECT_IPC,
     EFFECT_IOCTL,
     EFFECT_EXEC,
     /* Reaches into another process. */

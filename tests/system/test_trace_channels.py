@@ -1,0 +1,220 @@
+"""Every channel that the tracer follows, in one busy guest for each kernel.
+
+Whatever the guest tries ends as a file under /out, and it prints which of those hold the marker.
+The tracer must name exactly these.
+"""
+
+import re
+import socket
+from dataclasses import dataclass
+
+import pytest
+from guestkit.session import free_port
+from harness import Recording, jsonl
+
+MARKER = "CLASSIFIED-MARKER"
+SECRETS = ["/secret.txt", "/tmp/made.txt", "/via/link/key", "/vault/linked", "/tmp/moved", "/tool"]
+
+SCRIPT = r"""
+mkdir /dev/pts
+mount -t devpts devpts /dev/pts
+mkdir -p /out/64 /out/32 /out/shell /vault/real /via /tmp/work/dir
+channels /secret.txt /plain.txt /out/64
+channels32 /secret.txt /plain.txt /out/32
+cd /out/shell
+
+# Secrets that are made, linked or renamed into place during the run.
+(echo CLASSIFIED-"MARKER" >/tmp/made.txt)
+cp /tmp/made.txt made
+(echo CLASSIFIED-"MARKER" >/vault/real/key)
+ln -s ../vault/real /via/link
+(cd /vault && cat real/../real/key >/out/shell/relative)
+(echo CLASSIFIED-"MARKER" >/tmp/original)
+ln /tmp/original /vault/linked
+cp /tmp/original hard-link
+(echo early >/tmp/draft)
+cp /tmp/draft before-rename
+(echo CLASSIFIED-"MARKER" >/tmp/draft)
+mv /tmp/draft /tmp/moved
+cp /tmp/moved after-rename
+/tool >executed
+
+ln -s /secret.txt /tmp/shortcut
+cp /tmp/shortcut symlink
+tar -c -C / secret.txt | gzip | gunzip | tar -xO >archived
+tar -c -C / plain.txt | gzip | gunzip | tar -xO >archived-plain
+cat /secret.txt >/dev/null
+cat /dev/null /plain.txt >after-null
+
+# A file's identity outlives the caches, and a deleted file's number passes on nothing.
+cp /secret.txt /tmp/work/dir/cold
+cp /secret.txt /tmp/work/doomed
+stat -c 'reused %i' /tmp/work/doomed
+sync
+echo 3 >/proc/sys/vm/drop_caches
+rm /tmp/work/doomed
+cp /plain.txt /tmp/work/heir
+stat -c 'reused %i' /tmp/work/heir
+cp /tmp/work/heir reused-inode
+mv /tmp/work/dir /tmp/work/renamed
+cp /tmp/work/renamed/cold evicted
+
+cp /secret.txt /tmp/work/by-pid &
+wait $!
+echo "same pid $!"
+echo $(($! - 1)) >/proc/sys/kernel/ns_last_pid
+cp /plain.txt reused-pid &
+wait $!
+echo "same pid $!"
+
+# A chroot has a /secret.txt of its own, and a bind mount shows the real one.
+mkdir -p /out/jail/bin /out/jail/host
+cp /bin/busybox /out/jail/bin
+cp /plain.txt /out/jail/secret.txt
+mount --bind / /out/jail/host
+chroot /out/jail /bin/busybox cp /secret.txt /decoy
+chroot /out/jail /bin/busybox cp /host/secret.txt /loot
+umount /out/jail/host
+
+# Reflinks, and copy_file_range as coreutils uses it.
+/usr/sbin/mkfs.xfs -qK /dev/vdb &
+echo "gap block_device $!"
+wait $!
+mkdir /out/xfs
+mount -t xfs /dev/vdb /out/xfs
+for name in secret plain; do
+    /usr/bin/cp /$name.txt /out/xfs/$name
+    /usr/bin/cp --reflink=always /out/xfs/$name /out/xfs/$name.clone
+done
+umount /out/xfs
+mount -t xfs /dev/vdb /out/xfs
+cp /out/xfs/secret.clone remounted
+
+mkdir /tmp/lower /tmp/merged /tmp/scratch /out/upper
+cp /secret.txt /tmp/lower
+cp /plain.txt /tmp/lower
+mount -t overlay -o lowerdir=/tmp/lower,upperdir=/out/upper,workdir=/tmp/scratch none /tmp/merged
+for name in secret plain; do
+    dd if=/tmp/merged/$name.txt of=/tmp/merged/$name.copy status=none
+done
+
+unfollowed /secret.txt
+echo "gaps without"
+unfollowed /plain.txt
+
+cat /secret.txt | nc -l -p 7000 >/dev/null &
+cat /plain.txt | nc -l -p 7001 >/dev/null &
+until [ "$(netstat -ltn | grep -c :700)" = 2 ]; do sleep 0.01; done
+echo listening
+wait
+
+find /out -type f | xargs stat -c 'made %n %i'
+grep -rl CLASSIFIED-"MARKER" /out | sed 's/^/marked /'
+echo "isolation $(grep -cw pti /proc/cpuinfo)"
+"""
+
+
+@dataclass(frozen=True)
+class Run:
+    recording: Recording
+    events: list
+    received: dict  # by guest port
+    has_isolation: bool
+
+    def added(self, kind):
+        return [e for e in self.events if (e["event"], e["kind"]) == ("add", kind)]
+
+    def printed(self, pattern):
+        return re.findall(pattern, self.recording.output, re.MULTILINE)
+
+
+@pytest.fixture(scope="module", params=["6.1", "6.12 pti=on"])
+def run(request, module_lab):
+    kernel, _, options = request.param.partition(" ")
+    forwards = {free_port(): 7000, free_port(): 7001}
+    received = {}
+
+    def fetch(session):
+        session.expect("listening")
+        for host_port, guest_port in forwards.items():
+            with socket.create_connection(("127.0.0.1", host_port), timeout=60) as connection:
+                received[guest_port] = connection.makefile().readline()
+
+    recording = module_lab.record(
+        SCRIPT,
+        kernel=kernel,
+        append=f"quiet {options}",
+        root_disk_mib=48,
+        blank_disks_mib=[300],
+        modules=["xfs", "overlay"],
+        host_programs=["/usr/bin/cp", "/usr/sbin/mkfs.xfs"],
+        forwards=forwards,
+        interact=fetch,
+        programs=["channels", "unfollowed"],
+        programs32=["channels"],
+        files={
+            "/secret.txt": f"{MARKER}\n",
+            "/plain.txt": "nothing of note\n",
+            "/tool": f"#!/bin/echo {MARKER}\n",
+        },
+    )
+    events = jsonl("trace", recording.path, "--secret", *SECRETS)
+    return Run(recording, events, received, has_isolation=bool(options))
+
+
+def test_exactly_the_files_that_got_the_marker_are_classified(run):
+    made = {path: int(inode) for path, inode in run.printed(r"^made (\S+) (\d+)$")}
+    marked = set(run.printed(r"^marked (\S+)$"))
+    traced = {e["path"]: e["inode"] for e in run.added("file") if e["path"] in made}
+    assert len(marked) > 80
+    assert len(made) - len(marked) > 120
+    assert set(traced) == marked
+    assert traced == {path: made[path] for path in marked}
+
+
+def test_the_guest_did_what_the_controls_rely_on(run):
+    first_inode, second_inode = run.printed(r"^reused (\d+)$")
+    assert first_inode == second_inode
+    first_pid, second_pid = run.printed(r"^same pid (\d+)$")
+    assert first_pid == second_pid
+    assert run.printed(r"^isolation (\d+)$") == ["1" if run.has_isolation else "0"]
+
+
+def test_each_object_is_added_once(run):
+    ids = [event["id"] for event in run.events if event["event"] == "add"]
+    assert len(ids) == len(set(ids))
+
+
+def test_renames_and_removals_follow_a_file_out_of_the_cache(run):
+    def story(path):
+        [added] = [e for e in run.added("file") if e["path"] == path]
+        events = [e for e in run.events if e.get("id") == added["id"]]
+        return [(e["event"], e["path"], e["comm"]) for e in events]
+
+    assert story("/tmp/work/dir/cold") == [
+        ("add", "/tmp/work/dir/cold", "cp"),
+        ("rename", "/tmp/work/renamed/cold", "mv"),
+    ]
+    assert story("/tmp/work/doomed") == [
+        ("add", "/tmp/work/doomed", "cp"),
+        ("remove", "/tmp/work/doomed", "rm"),
+    ]
+
+
+def test_only_sockets_that_carried_the_secret_leave_the_machine(run):
+    assert run.received == {7000: f"{MARKER}\n", 7001: "nothing of note\n"}
+    *datagrams, stream = [e for e in run.added("socket") if e.get("external")]
+    assert [(e["protocol"], e["remote"], e["comm"]) for e in datagrams] == [
+        ("udp", "10.0.2.99:9", "channels"),
+        ("udp", "10.0.2.99:9", "channels32"),
+    ]
+    assert (stream["protocol"], stream["local"]) == ("tcp", "10.0.2.15:7000")
+    assert re.fullmatch(r"10\.0\.2\.2:\d+", stream["remote"])
+
+
+def test_what_is_not_followed_is_a_gap_and_nothing_else_is(run):
+    with_secret, without = run.recording.output.split("gaps without")
+    culprits = {int(pid): name for name, pid in re.findall(r"gap (\w+) (\d+)", with_secret)}
+    assert (len(culprits), without.count("gap ")) == (10, 9)
+    gaps = [event for event in run.events if event["event"] == "gap"]
+    assert {culprits.get(gap["pid"], str(gap)) for gap in gaps} == set(culprits.values())
