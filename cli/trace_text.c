@@ -22,9 +22,15 @@ static void print_process(const struct actor *process)
 }
 
 /* The arrow points the way that the data goes. */
-static void print_socket(const struct object_facts *facts)
+static void print_socket(const struct holder *socket)
 {
+    const struct object_facts *facts = &socket->facts;
     printf("%s socket ", facts->protocol);
+    if (!*facts->local && !*facts->remote) {
+        printf("#%" PRIu64 " (%s)", socket->id,
+               facts->direction == DIRECTION_OUT ? "sent" : "received");
+        return;
+    }
     print_guest_text(*facts->local ? facts->local : "*");
     fputs(facts->direction == DIRECTION_OUT ? " -> " : " <- ", stdout);
     print_guest_text(*facts->remote ? facts->remote : "*");
@@ -38,7 +44,7 @@ static void print_object(const struct holder *holder, const char *path)
         return;
     }
     if (facts->kind == OBJECT_SOCKET) {
-        print_socket(facts);
+        print_socket(holder);
         return;
     }
     fputs(facts->kind == OBJECT_IPC ? "shared memory" : object_kind_name(facts->kind), stdout);

@@ -147,7 +147,7 @@ stat -c 'file %n %i' /secret.txt /kept /again
 
 
 def test_files_on_disk_outlive_a_reboot(lab):
-    images = lab.assemble(ACROSS_A_REBOOT, kernel="6.12", files=FILES, root_disk_mib=16)
+    images = lab.assemble(ACROSS_A_REBOOT, files=FILES, root_disk_mib=16)
     recording = lab.record_images(images)
     current = jsonl("trace", recording.path, *SECRET, "--list", "current")
     assert files(current) == printed_files(recording.output)

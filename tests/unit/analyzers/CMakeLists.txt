@@ -1,0 +1,8 @@
+pkg_check_modules(BPF REQUIRED IMPORTED_TARGET libbpf)
+
+recount_unit_test(test_escape SOURCES test_escape.c LIBRARIES base)
+recount_unit_test(test_map SOURCES test_map.c LIBRARIES analyzers)
+recount_unit_test(test_kallsyms SOURCES test_kallsyms.c LIBRARIES analyzers)
+recount_unit_test(test_types SOURCES test_types.c LIBRARIES analyzers PkgConfig::BPF)
+recount_unit_test(test_propagation SOURCES test_propagation.c story.c LIBRARIES analyzers)
+recount_unit_test(test_secrets SOURCES test_secrets.c story.c LIBRARIES analyzers)

@@ -1,0 +1,108 @@
+/* From the path that a user gives to the files that are secret, and from when. */
+#include "story.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+static void link_to(struct story *story, const char *path, const char *target, bool is_new)
+{
+    story_tell(story, (struct guest_event){
+                          .type = EVENT_SYMLINK, .path = path, .target = target, .is_new = is_new});
+}
+
+static void test_a_name_that_is_noticed_late_counts_from_the_start(void **state)
+{
+    (void)state;
+    struct story story = story_begin("aP");
+    story_move(&story, 'a', 'P');
+    story_name(&story, 'a', "/secret", false);
+    story_expect(&story, "/secret", "add a, add P<a");
+}
+
+static void test_a_name_that_is_given_counts_from_then(void **state)
+{
+    (void)state;
+    struct story story = story_begin("aPQ");
+    story_move(&story, 'a', 'P');
+    story_name(&story, 'a', "/secret", true);
+    story_move(&story, 'a', 'Q');
+    story_name(&story, 'a', "/secret", false);
+    story_expect(&story, "/secret", "add a, add Q<a");
+}
+
+static void test_every_file_that_had_the_name_is_secret(void **state)
+{
+    (void)state;
+    struct story story = story_begin("sab");
+    story_name(&story, 'b', "/s", true);
+    story_expect(&story, "/s", "add s, add b");
+}
+
+static void test_paths_are_resolved_as_the_guest_would(void **state)
+{
+    (void)state;
+    static const char *const paths[] = {
+        "//usr/./lib/../lib/key", "/../usr/lib/key", "/lib/key", "/etc/key", "/lib/../lib/key",
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(paths); i++) {
+        struct story story = story_begin("ab");
+        story_name(&story, 'a', "/usr/lib/key", false);
+        link_to(&story, "/lib", "usr/lib", false);
+        link_to(&story, "/etc/key", "/lib/key", false);
+        story_expect(&story, paths[i], "add a");
+    }
+}
+
+static void test_a_new_link_counts_from_then(void **state)
+{
+    (void)state;
+    struct story story = story_begin("aPQ");
+    story_move(&story, 'a', 'P');
+    link_to(&story, "/secret", "a", true);
+    story_move(&story, 'a', 'Q');
+    story_expect(&story, "/secret", "add a, add Q<a");
+}
+
+static void test_an_absent_secret_is_explained(void **state)
+{
+    (void)state;
+    struct story story = story_begin("a");
+    link_to(&story, "/loop", "loop", false);
+    story_expect(&story, "/loop", "the guest never created or looked up a regular file /loop");
+
+    story = story_begin("a");
+    story_expect(&story, "/tmp/a",
+                 "the guest never created or looked up a regular file /tmp/a; it did have /a");
+
+    story = story_begin("a");
+    story_name(&story, 'a', "/vault/key", false);
+    story_expect(&story, "/vault/", "/vault/ is a directory in the guest; name the files in it");
+}
+
+static void test_links_that_multiply_are_refused(void **state)
+{
+    (void)state;
+    struct story story = story_begin("a");
+    link_to(&story, "/maze", "maze", true);
+    link_to(&story, "/maze", "./maze", true);
+    story_expect(&story, "/maze",
+                 "/maze leads through too many symbolic links; name the file itself");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_name_that_is_noticed_late_counts_from_the_start),
+        cmocka_unit_test(test_a_name_that_is_given_counts_from_then),
+        cmocka_unit_test(test_every_file_that_had_the_name_is_secret),
+        cmocka_unit_test(test_paths_are_resolved_as_the_guest_would),
+        cmocka_unit_test(test_a_new_link_counts_from_then),
+        cmocka_unit_test(test_an_absent_secret_is_explained),
+        cmocka_unit_test(test_links_that_multiply_are_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
