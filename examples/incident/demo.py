@@ -128,6 +128,12 @@ def suggest(recording: str, position: str) -> None:
         show(f"# {purpose}\n{shlex.join(recount(*arguments))}")
 
 
+def give_to_sudo_user(recording: Path) -> None:
+    """Only its owner can read a recording, and the suggested commands have no sudo."""
+    if os.geteuid() == 0 and "SUDO_UID" in os.environ:
+        os.chown(recording, int(os.environ["SUDO_UID"]), -1)
+
+
 def demonstrate(directory: Path) -> None:
     server, evidence = directory / "server", directory / "incident.rec"
     port = free_port()
@@ -141,6 +147,7 @@ def demonstrate(directory: Path) -> None:
     step("Moving the recording away, deleting the server, and replaying")
     (server / "live.rec").rename(evidence)
     shutil.rmtree(server)
+    give_to_sudo_user(evidence)
     if run("replay", short(evidence)).stdout != console:
         raise GuestError("the replay's console differs from the live guest's")
     print(f"The same {len(console)} console bytes, and the same final memory and disk.")
@@ -166,6 +173,8 @@ def main() -> None:
         demonstrate(directory.absolute())
     except (GuestError, OSError) as error:
         sys.exit(f"demo: {error}")
+    except KeyboardInterrupt:
+        sys.exit("demo: interrupted")
 
 
 if __name__ == "__main__":

@@ -96,6 +96,8 @@ def main() -> None:
             benchmark(arguments, (arguments.keep or Path(scratch)).absolute())
     except (GuestError, OSError) as error:
         sys.exit(f"bench: {error}")
+    except KeyboardInterrupt:
+        sys.exit("bench: interrupted")
 
 
 if __name__ == "__main__":
