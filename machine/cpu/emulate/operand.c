@@ -90,7 +90,8 @@ static bool limit_allows(const struct segment *segment, uint64_t first, uint64_t
         uint64_t top = segment->attributes & SEGMENT_BIG ? UINT32_MAX : UINT16_MAX;
         return first > segment->limit && last <= top;
     }
-    return last <= segment->limit;
+    /* Whether a 4 GiB limit can be exceeded is left to each processor (SDM 3, 5.3). */
+    return last <= segment->limit || segment->limit == UINT32_MAX;
 }
 
 bool segment_allows(const struct cpu *cpu, enum segment_register segment, uint64_t offset,
