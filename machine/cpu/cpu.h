@@ -37,6 +37,7 @@ struct cpu_tuning {
     uint64_t code_cache_bytes;   /* raised to the least that works */
     uint32_t tlb_entries;        /* likewise */
     uint32_t block_instructions; /* at most this many in one translated block */
+    bool avoids_host_x87;        /* always so on a host whose x87 differs from the model's */
 };
 
 /* How a boot loader hands over: ring 0 in long mode, flat segments, interrupts off. */

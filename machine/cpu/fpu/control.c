@@ -61,7 +61,7 @@ void fpu_ffree(struct cpu *cpu, const struct insn *insn)
 {
     struct x87_state *x87 = fpu_begin_x87(cpu);
     x87_signal(x87, 0);
-    x87_free(x87, insn->encoding.modrm % X87_REGISTER_COUNT);
+    x87_free(x87, x87_operand_index(insn));
     if (insn->mnemonic == ZYDIS_MNEMONIC_FFREEP) {
         x87_pop(x87);
     }

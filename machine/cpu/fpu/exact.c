@@ -1,8 +1,7 @@
 /*
  * x87 arithmetic that is exact, but of which the manuals leave a corner open: how far a partial
- * remainder goes, scaling far out of range, and decimal digits above 9.
+ * remainder goes, and what happens far out of range.
  */
-#include "machine/cpu/emulate/operand.h"
 #include "machine/cpu/fpu/handlers.h"
 #include "machine/cpu/fpu/x87.h"
 
@@ -10,8 +9,6 @@
 #define PARTIAL_STEP 32
 /* Scaling by more bits than this leaves even the wrapped range of exponents. */
 #define SCALE_LIMIT_BITS 17
-#define DECIMAL_DIGITS 18
-#define DECIMAL_SIGN 0x80u
 
 static uint16_t quotient_codes(uint64_t quotient)
 {
@@ -161,25 +158,5 @@ void fpu_fxtract(struct cpu *cpu, const struct insn *insn)
     if (x87_signal(x87, exponent.flags)) {
         x87_set(x87, 0, exponent.value);
         x87_push(x87, significand);
-    }
-}
-
-void fpu_fbld(struct cpu *cpu, const struct insn *insn)
-{
-    fpu_check_usable(cpu, UNIT_X87);
-    uint8_t packed[X87_REGISTER_SIZE];
-    segment_read(cpu, insn->memory.segment, operand_offset(cpu, insn), packed, sizeof(packed));
-
-    struct x87_state *x87 = fpu_begin_x87(cpu);
-    struct x87_result result = {0};
-    if (!x87_screen_operands(x87, 0, true, &result)) {
-        uint64_t magnitude = 0;
-        for (int digit = DECIMAL_DIGITS - 1; digit >= 0; digit--) {
-            magnitude = magnitude * 10 + ((packed[digit / 2] >> (digit % 2 * 4)) & 0xf);
-        }
-        result.value = extended_from_integer(magnitude, packed[DECIMAL_DIGITS / 2] & DECIMAL_SIGN);
-    }
-    if (x87_signal(x87, result.flags)) {
-        x87_push(x87, result.value);
     }
 }

@@ -3,16 +3,8 @@
 #include <string.h>
 
 #define SIGN_BIT 0x8000u
-#define ROUNDING_SHIFT 10
 /* An unmasked overflow or underflow moves the exponent this far back towards the middle. */
 #define EXPONENT_WRAP 24576
-
-enum rounding {
-    ROUND_NEAREST,
-    ROUND_DOWN,
-    ROUND_UP,
-    ROUND_TO_ZERO,
-};
 
 struct extended extended_load(const uint8_t *bytes)
 {
@@ -83,8 +75,17 @@ static int leading_zeros(uint128_t value)
     return high ? __builtin_clzll(high) : 64 + __builtin_clzll((uint64_t)value);
 }
 
-/* Keeps in the lowest bit whether anything was shifted out. */
-static uint128_t shift_right_sticky(uint128_t value, int count)
+uint64_t integer_square_root(uint128_t value)
+{
+    uint64_t root = 0;
+    for (uint64_t bit = BIT((127 - leading_zeros(value)) / 2); bit != 0; bit >>= 1) {
+        uint64_t trial = root | bit;
+        root = (uint128_t)trial * trial <= value ? trial : root;
+    }
+    return root;
+}
+
+uint128_t shift_right_sticky(uint128_t value, int count)
 {
     if (count >= 128) {
         return value != 0;
@@ -92,71 +93,69 @@ static uint128_t shift_right_sticky(uint128_t value, int count)
     return value >> count | (value >> count << count != value);
 }
 
-/* Whether the upper half of `bits` must be incremented to account for the lower half. */
-static bool rounds_away(uint128_t bits, bool negative, enum rounding rounding)
+/* Rounds a number with 64 bits on each side of the point to an integer, modulo 2^64. */
+static uint64_t round_bits(uint128_t bits, bool negative, enum rounding rounding, uint16_t *flags)
 {
+    uint64_t integer = bits >> 64;
     uint64_t rest = (uint64_t)bits;
-    if (rounding == ROUND_NEAREST) {
-        bool is_odd = (bits >> 64) & 1;
-        return rest > BIT(63) || (rest == BIT(63) && is_odd);
-    }
-    return rest != 0 && rounding == (negative ? ROUND_DOWN : ROUND_UP);
+    bool away = rounding == ROUND_NEAREST
+                    ? rest > BIT(63) || (rest == BIT(63) && integer % 2 != 0)
+                    : rest != 0 && rounding == (negative ? ROUND_DOWN : ROUND_UP);
+    *flags = (rest ? X87_INEXACT : 0) | (away ? X87_C1 : 0);
+    return integer + away;
 }
 
-static uint16_t rounding_flags(uint128_t bits, bool away)
+/* Keeps the top `precision` of 128 bits. A carry out of them gives 0. */
+static uint64_t round_significand(uint128_t bits, int precision, bool negative,
+                                  enum rounding rounding, uint16_t *flags)
 {
-    return ((uint64_t)bits ? X87_INEXACT : 0) | (away ? X87_C1 : 0);
+    int unused = EXTENDED_PRECISION - precision;
+    return round_bits(shift_right_sticky(bits, unused), negative, rounding, flags) << unused;
 }
 
-static struct x87_result overflow(bool negative, enum rounding rounding)
+static struct x87_result overflow(struct float_format format, bool negative, enum rounding rounding)
 {
     uint16_t flags = X87_OVERFLOW | X87_INEXACT;
-    if (rounds_away(UINT64_MAX, negative, rounding)) {
-        return (struct x87_result){extended_infinity(negative), flags | X87_C1};
+    uint16_t exponent = format_max_exponent(format);
+    if (rounding == ROUND_NEAREST || rounding == (negative ? ROUND_DOWN : ROUND_UP)) {
+        return (struct x87_result){{EXTENDED_INTEGER_BIT, exponent, negative}, flags | X87_C1};
     }
-    return (struct x87_result){{UINT64_MAX, EXTENDED_MAX_EXPONENT - 1, negative}, flags};
+    uint64_t largest = UINT64_MAX << (EXTENDED_PRECISION - format.precision);
+    return (struct x87_result){{largest, exponent - 1, negative}, flags};
 }
 
-static struct x87_result denormalise(uint128_t bits, int exponent, bool negative,
-                                     enum rounding rounding)
-{
-    bits = shift_right_sticky(bits, 1 - exponent);
-    bool away = rounds_away(bits, negative, rounding);
-    uint64_t significand = (uint64_t)(bits >> 64) + away;
-    uint16_t flags = rounding_flags(bits, away);
-    return (struct x87_result){{significand, significand >> 63, negative},
-                               flags ? flags | X87_UNDERFLOW : 0};
-}
-
-struct x87_result extended_round(struct unrounded value, uint16_t control)
+struct x87_result extended_round_to(struct float_format format, struct unrounded value,
+                                    uint16_t control)
 {
     bool negative = value.negative;
     if (value.significand == 0) {
         return (struct x87_result){extended_zero(negative), 0};
     }
-    enum rounding rounding = (control >> ROUNDING_SHIFT) & 3;
+    enum rounding rounding = x87_rounding(control);
     int shift = leading_zeros(value.significand);
     uint128_t bits = value.significand << shift;
-    int unrounded_exponent = value.scale + 127 - shift + EXTENDED_BIAS;
+    int unrounded_exponent = value.scale + 127 - shift + format.bias;
 
-    bool away = rounds_away(bits, negative, rounding);
-    uint16_t flags = rounding_flags(bits, away);
-    uint64_t significand = (uint64_t)(bits >> 64) + away;
+    uint16_t flags;
+    uint64_t significand = round_significand(bits, format.precision, negative, rounding, &flags);
     int exponent = unrounded_exponent + (significand == 0);
     significand |= EXTENDED_INTEGER_BIT;
 
-    if (exponent >= EXTENDED_MAX_EXPONENT) {
+    if (exponent >= format_max_exponent(format)) {
         if (control & X87_OVERFLOW) {
-            return overflow(negative, rounding);
+            return overflow(format, negative, rounding);
         }
         flags |= X87_OVERFLOW;
         exponent -= EXPONENT_WRAP;
         if (exponent >= EXTENDED_MAX_EXPONENT) {
-            return overflow(negative, ROUND_NEAREST);
+            return overflow(format, negative, ROUND_NEAREST);
         }
     } else if (exponent <= 0) {
         if (control & X87_UNDERFLOW) {
-            return denormalise(bits, unrounded_exponent, negative, rounding);
+            bits = shift_right_sticky(bits, 1 - unrounded_exponent);
+            significand = round_significand(bits, format.precision, negative, rounding, &flags);
+            return (struct x87_result){{significand, significand >> 63, negative},
+                                       flags ? flags | X87_UNDERFLOW : 0};
         }
         flags |= X87_UNDERFLOW;
         exponent += EXPONENT_WRAP;
@@ -165,6 +164,24 @@ struct x87_result extended_round(struct unrounded value, uint16_t control)
         }
     }
     return (struct x87_result){{significand, exponent, negative}, flags};
+}
+
+struct x87_result extended_round(struct unrounded value, uint16_t control)
+{
+    return extended_round_to((struct float_format){EXTENDED_PRECISION, EXTENDED_BIAS}, value,
+                             control);
+}
+
+struct x87_result extended_round_to_integer(struct extended value, enum rounding rounding)
+{
+    struct unrounded parts = extended_unpack(value);
+    struct x87_result result = {.value = value};
+    if (parts.scale < 0) {
+        uint128_t bits = shift_right_sticky(parts.significand << 64, -parts.scale);
+        result.value = extended_from_integer(
+            round_bits(bits, value.negative, rounding, &result.flags), value.negative);
+    }
+    return result;
 }
 
 static bool is_signalling(struct extended value)

@@ -15,6 +15,9 @@
 /* The exceptions that are found before computing. MXCSR has them in the same places. */
 #define X87_OPERAND_EXCEPTIONS (X87_INVALID | X87_DENORMAL | X87_ZERO_DIVIDE)
 
+#define X87_PRECISION_SHIFT 8
+#define X87_ROUNDING_SHIFT 10
+
 #define EXTENDED_BIAS 16383
 #define EXTENDED_MAX_EXPONENT 0x7fff
 #define EXTENDED_PRECISION 64
@@ -50,6 +53,34 @@ struct x87_result {
     uint16_t flags;
 };
 
+enum rounding {
+    ROUND_NEAREST,
+    ROUND_DOWN,
+    ROUND_UP,
+    ROUND_TO_ZERO,
+};
+
+struct float_format {
+    int precision; /* in bits, with the integer bit */
+    int bias;
+};
+
+static inline int format_max_exponent(struct float_format format)
+{
+    return 2 * format.bias + 1;
+}
+
+static inline enum rounding x87_rounding(uint16_t control)
+{
+    return (control >> X87_ROUNDING_SHIFT) & 3;
+}
+
+/* Keeps in the lowest bit whether anything was shifted out. */
+uint128_t shift_right_sticky(uint128_t value, int count);
+
+/* Truncated. `value` is not 0. */
+uint64_t integer_square_root(uint128_t value);
+
 /* Ten bytes, as in memory. */
 struct extended extended_load(const uint8_t *bytes);
 void extended_store(uint8_t *bytes, struct extended value);
@@ -70,6 +101,13 @@ struct unrounded extended_unpack(struct extended value);
  * For an inexact value, pass at least 66 bits and set the lowest.
  */
 struct x87_result extended_round(struct unrounded value, uint16_t control);
+
+/* Likewise for a narrower format. The exponent has its bias; the significand stays at the top. */
+struct x87_result extended_round_to(struct float_format format, struct unrounded value,
+                                    uint16_t control);
+
+/* `value` is finite or infinite. */
+struct x87_result extended_round_to_integer(struct extended value, enum rounding rounding);
 
 /*
  * True, with the operation's `*result`, if an operand is a NaN or unsupported. For an operation

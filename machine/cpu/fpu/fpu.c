@@ -140,7 +140,7 @@ insn_handler *fpu_find_handler(const struct insn *insn)
     case ZYDIS_MNEMONIC_FXTRACT:
         return fpu_fxtract;
     case ZYDIS_MNEMONIC_FBLD:
-        return fpu_fbld;
+        return fpu_load; /* hosts may differ on digits above 9 */
     case ZYDIS_MNEMONIC_FSIN:
     case ZYDIS_MNEMONIC_FCOS:
     case ZYDIS_MNEMONIC_FSINCOS:

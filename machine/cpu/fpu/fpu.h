@@ -18,6 +18,14 @@ uint64_t fpu_digest(const struct fpu *fpu, uint64_t seed);
 insn_handler *fpu_find_handler(const struct insn *insn);
 
 /*
+ * Whether this host's x87 sets the status word as the model does, also where the manuals leave it
+ * open. If not, no x87 instruction may be copied: fpu_find_software_x87() has a handler for the
+ * rest.
+ */
+bool fpu_host_x87_is_faithful(void);
+insn_handler *fpu_find_software_x87(const struct insn *insn);
+
+/*
  * Raises what an instruction of `units` (enum unit) meets before it starts: #UD or #NM by CR0, CR4
  * and XCR0, then, for x87 and MMX, #MF if an unmasked x87 exception is pending. The translator
  * calls it for what it copies, so every x87 instruction that does not wait has a handler.

@@ -15,6 +15,18 @@ void fpu_check_x87_present(struct cpu *cpu);
 /* Starts an x87 instruction that is not a control instruction. */
 struct x87_state *fpu_begin_x87(struct cpu *cpu);
 
+/* The i of an x87 instruction's ST(i). */
+static inline unsigned x87_operand_index(const struct insn *insn)
+{
+    return insn->encoding.modrm % X87_REGISTER_COUNT;
+}
+
+/* ModRM's reg field, which extends an x87 opcode. */
+static inline unsigned x87_operation(const struct insn *insn)
+{
+    return (insn->encoding.modrm >> 3) & 7;
+}
+
 static inline enum unit vector_unit(const struct insn *insn)
 {
     return insn->encoding.is_vex ? UNIT_AVX : UNIT_SSE;
@@ -36,7 +48,13 @@ insn_handler fpu_fnstenv, fpu_fldenv, fpu_fnsave, fpu_frstor;
 insn_handler fpu_fxsave, fpu_fxrstor, fpu_xsave, fpu_xrstor;
 
 /* exact.c */
-insn_handler fpu_fprem, fpu_fscale, fpu_fxtract, fpu_fbld;
+insn_handler fpu_fprem, fpu_fscale, fpu_fxtract;
+
+/* transfer.c */
+insn_handler fpu_load, fpu_load_constant, fpu_store, fpu_store_register, fpu_fxch, fpu_fcmov;
+
+/* software.c */
+insn_handler fpu_arithmetic, fpu_unary, fpu_compare, fpu_fxam, fpu_move_top;
 
 /* transcendental.c */
 insn_handler fpu_trigonometric, fpu_f2xm1, fpu_transcendental_pair;

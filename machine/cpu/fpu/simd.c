@@ -3,6 +3,7 @@
  * and the dot products, which may add in any order and so choose any of several NaNs.
  */
 #include "machine/cpu/emulate/operand.h"
+#include "machine/cpu/fpu/extended.h"
 #include "machine/cpu/fpu/handlers.h"
 #include "machine/cpu/mmu.h"
 
@@ -77,17 +78,6 @@ static uint32_t reciprocal(uint32_t bits)
     return sign | compose(-exponent_of(bits) - 1, quotient);
 }
 
-/* Of a value up to 2^48. */
-static uint32_t integer_square_root(uint64_t value)
-{
-    uint64_t root = 0;
-    for (uint64_t bit = BIT(FLOAT_FRACTION_BITS + 1); bit != 0; bit >>= 1) {
-        uint64_t trial = root | bit;
-        root = trial * trial <= value ? trial : root;
-    }
-    return root;
-}
-
 /* 1/sqrt(x), likewise. */
 static uint32_t reciprocal_root(uint32_t bits)
 {
@@ -99,7 +89,7 @@ static uint32_t reciprocal_root(uint32_t bits)
         return FLOAT_INDEFINITE;
     }
     int odd = exponent_of(bits) & 1;
-    unsigned __int128 one = (unsigned __int128)1 << (3 * FLOAT_FRACTION_BITS + 2 - odd);
+    uint128_t one = (uint128_t)1 << (3 * FLOAT_FRACTION_BITS + 2 - odd);
     uint32_t root = integer_square_root(one / significand_of(bits));
     return compose(-(exponent_of(bits) - odd) / 2 - 1, root);
 }

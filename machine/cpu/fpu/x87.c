@@ -114,7 +114,7 @@ void x87_free(struct x87_state *x87, unsigned index)
     x87->tags |= TAG_EMPTY << tag_shift(x87, index);
 }
 
-static void move_top(struct x87_state *x87, unsigned distance)
+void x87_move_top(struct x87_state *x87, unsigned distance)
 {
     uint16_t top = (x87->status + (distance << X87_TOP_SHIFT)) & X87_TOP;
     x87_set_words(x87, x87->control, (x87->status & ~X87_TOP) | top, x87->tags);
@@ -122,14 +122,25 @@ static void move_top(struct x87_state *x87, unsigned distance)
 
 void x87_push(struct x87_state *x87, struct extended value)
 {
-    move_top(x87, X87_REGISTER_COUNT - 1);
+    x87_move_top(x87, X87_REGISTER_COUNT - 1);
     x87_set(x87, 0, value);
 }
 
 void x87_pop(struct x87_state *x87)
 {
     x87_free(x87, 0);
-    move_top(x87, 1);
+    x87_move_top(x87, 1);
+}
+
+struct x87_result x87_stack_underflow(void)
+{
+    return (struct x87_result){extended_invalid().value, X87_INVALID | X87_STACK_FAULT};
+}
+
+struct x87_result x87_read(const struct x87_state *x87, unsigned index)
+{
+    return x87_is_empty(x87, index) ? x87_stack_underflow()
+                                    : (struct x87_result){.value = x87_get(x87, index)};
 }
 
 bool x87_screen_operands(const struct x87_state *x87, unsigned operands, bool pushes,
@@ -137,8 +148,8 @@ bool x87_screen_operands(const struct x87_state *x87, unsigned operands, bool pu
 {
     bool underflows = operands > 0 && (x87_is_empty(x87, 0) || x87_is_empty(x87, operands - 1));
     if (underflows || (pushes && !x87_is_empty(x87, X87_REGISTER_COUNT - 1))) {
-        *result = extended_invalid();
-        result->flags |= X87_STACK_FAULT | (underflows ? 0 : X87_C1);
+        *result = x87_stack_underflow();
+        result->flags |= underflows ? 0 : X87_C1;
         return true;
     }
     return operands > 0 &&

@@ -35,8 +35,16 @@ struct extended x87_get(const struct x87_state *x87, unsigned index);
 void x87_set(struct x87_state *x87, unsigned index, struct extended value);
 void x87_free(struct x87_state *x87, unsigned index);
 
+/* Makes ST(`distance`) the top, and changes no tag. */
+void x87_move_top(struct x87_state *x87, unsigned distance);
 void x87_push(struct x87_state *x87, struct extended value);
 void x87_pop(struct x87_state *x87);
+
+/* The masked response to reading an empty register. */
+struct x87_result x87_stack_underflow(void);
+
+/* ST(`index`), or that response. */
+struct x87_result x87_read(const struct x87_state *x87, unsigned index);
 
 /*
  * True, with the masked response in `*result`, unless the top `operands` registers hold numbers

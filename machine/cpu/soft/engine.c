@@ -1,6 +1,7 @@
 #include "machine/cpu/soft/engine.h"
 
 #include "machine/cpu/events.h"
+#include "machine/cpu/fpu/fpu.h"
 #include "machine/cpu/soft/emit_integer.h"
 #include "machine/cpu/soft/mode.h"
 #include "machine/cpu/soft/runtime.h"
@@ -50,6 +51,7 @@ struct error *engine_create(struct ram *ram, struct cpu_model model, struct cpu_
     engine->cpu.mmu = &engine->mmu;
     engine->host_mxcsr = MXCSR_DEFAULT;
     engine->unready_units = ALL_UNITS;
+    engine->avoids_host_x87 = tuning.avoids_host_x87 || !fpu_host_x87_is_faithful();
     engine->block_instructions = tuning.block_instructions
                                      ? min_u64(tuning.block_instructions, MAX_BLOCK_INSTRUCTIONS)
                                      : MAX_BLOCK_INSTRUCTIONS;

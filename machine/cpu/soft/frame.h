@@ -157,6 +157,7 @@ struct engine {
     bool has_x87_loaded; /* the host's x87 unit holds the guest's, even while C runs */
     uint32_t used_modes; /* BIT(mode) for each jump cache that is not empty */
     unsigned block_instructions;
+    bool avoids_host_x87;
     struct pending_store pending_store;
     struct simd_trial trial;
     struct thunks thunks;

@@ -31,14 +31,17 @@ static bool is_privileged_flag_insn(const struct insn *insn)
 }
 
 /* Returns false if the instruction needs a handler and there is none. */
-static bool choose_handler(const struct insn *insn, unsigned mode, insn_handler **handler)
+static bool choose_handler(const struct engine *engine, const struct insn *insn, unsigned mode,
+                           insn_handler **handler)
 {
     *handler = NULL;
     switch (insn->form) {
     case FORM_SIMD:
-    case FORM_X87:
         *handler = fpu_find_handler(insn);
         return true;
+    case FORM_X87:
+        *handler = engine->avoids_host_x87 ? fpu_find_software_x87(insn) : fpu_find_handler(insn);
+        return *handler || !engine->avoids_host_x87;
     case FORM_SIMD_HANDLER:
     case FORM_X87_HANDLER:
     case FORM_STATE_HANDLER:
@@ -79,7 +82,7 @@ static enum decode_result plan_insn(const struct engine *engine, unsigned mode,
     if (result != DECODE_OK) {
         return result;
     }
-    if (!choose_handler(insn, mode, &plan->handlers[plan->count])) {
+    if (!choose_handler(engine, insn, mode, &plan->handlers[plan->count])) {
         return DECODE_INVALID;
     }
     plan->count++;

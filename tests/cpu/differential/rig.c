@@ -21,6 +21,7 @@ static const struct {
     [TUNING_ONE_INSTRUCTION] = {"one-instruction blocks", {.block_instructions = 1}},
     [TUNING_TINY_CACHES] = {"tiny caches, with stops",
                             {.code_cache_bytes = 1, .tlb_entries = 1, .block_instructions = 5}},
+    [TUNING_SOFTWARE_X87] = {"software x87", {.avoids_host_x87 = true}},
 };
 
 void program_clear(struct program *program)

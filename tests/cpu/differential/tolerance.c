@@ -89,7 +89,7 @@ static bool is_near(const struct instruction *instruction, long double operand, 
     long double bound = TRANSCENDENTAL_ULPS * (magnitude - nextafterl(magnitude, 0));
     if (instruction_is(instruction, TRIGONOMETRIC)) {
         long double slope = instruction_is(instruction, "fptan") ? 1 + fabsl(ours * hosts) : 1;
-        bound += fabsl(operand) * ANGLE_ERROR * slope;
+        bound += fabsl(operand) < 1 ? 0 : fabsl(operand) * ANGLE_ERROR * slope;
     }
     return fabsl(ours - hosts) <= bound;
 }
