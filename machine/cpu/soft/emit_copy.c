@@ -189,11 +189,26 @@ static void emit_unit_check(struct translation *t, unsigned units)
     t->ready_units |= units;
 }
 
+/* These change ZF alone, so the other flags stay saved. QEMU 7.2, as a host, would spoil them. */
+static void emit_wide_compare_exchange(struct translation *t, struct rm memory)
+{
+    int32_t zero_flag = (int32_t)flags_to_saved(FLAG_ZF);
+    flags_release_host(t);
+    asm_alu_constant(t->hot, ALU_AND, 4, rm_register(HOST_FLAGS), ~zero_flag);
+    emit_host_insn(t, t->insn, memory);
+    asm_lea(t->hot, 4, HOST_ADDRESS, rm_memory(HOST_FLAGS, zero_flag));
+    asm_move_if(t->hot, IF_EQUAL, 4, HOST_FLAGS, rm_register(HOST_ADDRESS));
+}
+
 void emit_copy(struct translation *t)
 {
     const struct insn *insn = t->insn;
     emit_unit_check(t, insn->units);
     struct rm memory = insn_memory_operand(insn) ? emit_operand_access(t) : (struct rm){0};
+    if (insn->mnemonic == ZYDIS_MNEMONIC_CMPXCHG8B || insn->mnemonic == ZYDIS_MNEMONIC_CMPXCHG16B) {
+        emit_wide_compare_exchange(t, memory);
+        return;
+    }
     flags_before_insn(t);
     emit_host_insn(t, insn, memory);
     flags_after_insn(t);
