@@ -101,6 +101,7 @@ def _add_busybox(tree: Path) -> None:
     (tree / "tmp").chmod(0o1777)
     busybox = debian.busybox()
     _put(tree, "bin/busybox", busybox)
+    (tree / "bin/busybox").chmod(0o755)
     for applet in run_tool(busybox, "--list").decode().split():
         if applet != "busybox":
             (tree / "bin" / applet).symlink_to("busybox")
@@ -121,6 +122,7 @@ def _compile(source: Path, program: Path, *flags: str) -> None:
     program.unlink(missing_ok=True)
     common = ["-static", "-pthread", "-O2", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]
     run_tool("gcc", *common, *flags, "-o", program, source, "-lm")
+    program.chmod(0o755)
 
 
 def _add_system(tree: Path, guest: Guest) -> None:

@@ -33,9 +33,7 @@ def check_digests(recording, replay):
         assert digest in replay.stderr
 
 
-@pytest.mark.parametrize(
-    "flags", ["--code-cache 1M", "--tlb-entries 4", "--block-instructions 1"]
-)
+@pytest.mark.parametrize("flags", ["--code-cache 1M", "--tlb-entries 4", "--block-instructions 1"])
 def test_replay_with_starved_caches(recording, flags):
     check_digests(recording, recording.replay(*flags.split()))
 
