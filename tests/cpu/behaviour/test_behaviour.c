@@ -18,6 +18,9 @@
 /* Going to every position from the start takes quadratic time, so only some programs do. */
 #define EXHAUSTIVE_PREFIX "position_"
 
+/* Setting up a code cache of the default size takes longer than most programs do. */
+#define MODEST_CACHE (4 * MIB)
+
 struct moment {
     struct position position;
     gva_t rip;
@@ -36,6 +39,7 @@ struct trial {
 struct variant {
     const char *name;
     struct cpu_tuning tuning;
+    bool has_default_cache;
     size_t stride;             /* stops after each so many moments */
     unsigned breakpoint_every; /* marks the instructions whose address is a multiple */
     enum access watches;       /* watches all memory */
@@ -43,7 +47,7 @@ struct variant {
 };
 
 static const struct variant variants[] = {
-    {.name = "default tuning"},
+    {.name = "default tuning", .has_default_cache = true},
     {.name = "one-instruction blocks", .tuning.block_instructions = 1},
     {.name = "three-instruction blocks", .tuning.block_instructions = 3},
     {.name = "a tiny TLB", .tuning.tlb_entries = 1},
@@ -77,7 +81,8 @@ static void append_moment(struct trial *trial, struct moment moment)
 static void record_trace(struct trial *trial)
 {
     struct pc *pc = &trial->reference;
-    pc_start(pc, trial->image, trial->program, (struct cpu_tuning){0});
+    pc_start(pc, trial->image, trial->program,
+             (struct cpu_tuning){.code_cache_bytes = MODEST_CACHE});
     pc->manner = "single steps";
     append_moment(trial, observe(pc));
     while (!pc->is_done) {
@@ -171,8 +176,12 @@ static void rewrite_memory(struct pc *pc)
 
 static void run_variant(const struct trial *trial, const struct variant *variant)
 {
+    struct cpu_tuning tuning = variant->tuning;
+    if (!tuning.code_cache_bytes && !variant->has_default_cache) {
+        tuning.code_cache_bytes = MODEST_CACHE;
+    }
     struct pc pc;
-    pc_start(&pc, trial->image, trial->program, variant->tuning);
+    pc_start(&pc, trial->image, trial->program, tuning);
     pc.manner = variant->name;
     if (variant->breakpoint_every) {
         add_breakpoints(trial, variant, &pc);
@@ -200,7 +209,8 @@ static void run_to_every_position(const struct trial *trial)
 {
     for (size_t index = 0; index < trial->length; index++) {
         struct pc pc;
-        pc_start(&pc, trial->image, trial->program, (struct cpu_tuning){0});
+        pc_start(&pc, trial->image, trial->program,
+                 (struct cpu_tuning){.code_cache_bytes = MODEST_CACHE});
         pc_run(&pc, trial->trace[index].position);
         assert_at_moment(trial, &pc, index);
         pc_release(&pc);
