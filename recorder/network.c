@@ -133,6 +133,8 @@ static void serve_once(struct network *network, uint32_t timeout_ms)
         if (!frame_is_for_host_loopback(frame, size)) {
             slirp_input(network->slirp, frame, (int)size);
         }
+        /* A packet that waited for this frame, an ARP reply, is sent only after the poll. */
+        timeout_ms = 0;
     }
     network->entry_count = 0;
     add_entry(network->worker.bell.fd, SLIRP_POLL_IN, network);

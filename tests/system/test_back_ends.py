@@ -158,34 +158,46 @@ def test_terminal_is_restored_while_suspended(lab):
     os.close(slave)
 
 
-def test_megabytes_through_tcp_and_a_datagram(lab):
-    tcp, udp = free_port(), free_port()
+def test_megabytes_through_tcp(lab):
+    port = free_port()
     data = random.Random(2).randbytes(8 * MIB)
-    script = """
-    nc -l -p 80 -e sh -c 'head -c 8388608 >/data; cat /data' &
+    script = f"""
+    nc -l -p 80 -e sh -c 'head -c {len(data)} >/data; cat /data' &
     until netstat -ltn | grep -q :80; do usleep 10000; done
     echo listening
-    wait
-    until awk '/^Udp: [0-9]/ { exit $3 == 0 }' /proc/net/snmp; do usleep 10000; done
     read -r _
     """
 
     def talk(session):
         session.expect("listening")
-        with socket.create_connection(("127.0.0.1", tcp), TIMEOUT) as connection:
+        with socket.create_connection(("127.0.0.1", port), TIMEOUT) as connection:
             connection.sendall(data)
-            with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
-                datagrams.sendto(b"a datagram", ("127.0.0.1", udp))
             assert connection.makefile("rb").read() == data
         session.send("\r")
 
-    images = lab.assemble(script, forwards={tcp: 80})
-    network = f"{images.user_network},hostfwd=udp:127.0.0.1:{udp}-:9"
-    arguments = [network if word == images.user_network else word for word in images.arguments()]
-    path = lab.new_path("network.rec")
-    with start("record", *arguments, "-o", path) as session:
-        talk(session)
-        recording = Recording(path, session.finish().stdout)
-    assert "listening" in recording.output
+    recording = lab.check(script, forwards={port: 80}, interact=talk)
     assert len(data) < recording.info()["log_bytes"] < 1.1 * len(data)
+
+
+def test_first_datagram_reaches_a_guest_that_has_sent_nothing(lab):
+    port = free_port()
+    # Nothing listens, so the guest's kernel counts it under NoPorts.
+    script = """
+    echo ready
+    read -r _
+    for _ in $(seq 100); do grep -q '^Udp: 0 1 ' /proc/net/snmp && break; usleep 50000; done
+    grep '^Udp: [0-9]' /proc/net/snmp
+    """
+    # Without IPv6 the guest is silent, so no other frame can nudge the network's thread.
+    images = lab.assemble(script, network=True, append="quiet ipv6.disable=1")
+    network = f"{images.user_network},hostfwd=udp:127.0.0.1:{port}-:9"
+    arguments = [network if word == images.user_network else word for word in images.arguments()]
+    path = lab.new_path("datagram.rec")
+    with start("record", *arguments, "-o", path) as session:
+        session.expect("ready")
+        with socket.socket(type=socket.SOCK_DGRAM) as datagrams:
+            datagrams.sendto(b"a datagram", ("127.0.0.1", port))
+        session.send("\r")
+        recording = Recording(path, session.finish().stdout)
+    assert "Udp: 0 1 " in recording.output
     recording.replay()
