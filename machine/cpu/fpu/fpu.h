@@ -2,6 +2,8 @@
  * The x87, MMX, SSE and AVX instructions that cannot be left to the host, because hosts differ in
  * their results or because they touch memory in ways that one operand does not describe.
  *
+ * The rest of the x87 is here too, for hosts whose own cannot be used.
+ *
  * Handlers follow the contract of emulate/emulate.h, work on `cpu->fpu`, and leave the host's own
  * floating-point state as they found it.
  */
