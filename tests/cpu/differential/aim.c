@@ -195,7 +195,8 @@ static void aim_contents(const struct aim *aim, const ZydisDecodedOperand *opera
     } else if (instruction_is(instruction, "popf*")) {
         plant(aim, address, random_bits(aim->random) & ~FLAG_TF, size);
     } else if (instruction_is(instruction, "bound") && random_percent(aim->random, 50)) {
-        plant(aim, address, BIT(4 * size - 1) | (BIT(4 * size - 1) - 1) << (4 * size), size);
+        /* The widest bounds that there are. */
+        plant(aim, address, size == sizeof(uint64_t) ? 0x7fffffff80000000 : 0x7fff8000, size);
     } else if (instruction_is(instruction, "cmpxchg*b") && random_percent(aim->random, 50)) {
         plant(aim, address, gpr[RAX], size / 2);
         plant(aim, address + size / 2, gpr[RDX], size / 2);

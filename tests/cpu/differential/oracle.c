@@ -58,7 +58,7 @@ static bool is_left_open(const struct instruction *instruction, const struct sna
     if (instruction_is(instruction, "sh[lr]d")) {
         return is_16bit && instruction_shift_count(instruction, state) > 16;
     }
-    if (instruction_is(instruction, "maskmov* vmaskmovdqu")) {
+    if (memory && instruction_is(instruction, "maskmov* vmaskmovdqu")) {
         /* Bytes that are not selected may fault. */
         return !arena_holds(address, memory->size / 8, ARENA_WRITABLE_SIZE);
     }

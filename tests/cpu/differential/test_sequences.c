@@ -14,15 +14,19 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PROGRAMS 4000
+#define PROGRAMS 6000
 #define MAX_LENGTH 40
 #define MAX_STEPS 200
 #define FAULT_PERCENT 4
 /* Of the instructions that fault, those that are kept to end the program. */
 #define KEPT_FAULT_PERCENT 25
 #define ROOM_FOR_AN_ITEM 256
+#define STYLE_ATTEMPTS 100
 #define OPCODE_PUSH 0x50
 #define OPCODE_MOV_IMMEDIATE 0xb8
+#define OPCODE_ARITHMETIC_IMMEDIATE 0x83
+#define MODRM_ADD 0xc0
+#define MODRM_SUB 0xe8
 #define PREFIX_REX 0x40
 #define REX_W 8
 
@@ -30,6 +34,7 @@
 static const char *const families[] = {
     "*",
     "add sub and or xor cmp test inc dec neg not mov movzx movsx* lea xchg",
+    "mov movzx add cmp",
     "adc sbb cmov* set* lahf sahf cmc stc clc pushf* popf* rc[lr] ad[co]x",
     "sh[lr]* sar* ro[lr]* bt* bs[fr] *mul *div xadd cmpxchg* *cnt c[bwdq][wdqo]* bls* bzhi andn",
     "push pop",
@@ -45,6 +50,14 @@ struct family {
     size_t count;
 };
 
+/* What a program's explicit operands are like. */
+enum style {
+    STYLE_ANY,
+    STYLE_REGISTERS, /* long runs that nothing observes */
+    STYLE_ONE_BASE,  /* fields of one structure near a page's end, which can share a TLB lookup */
+    STYLE_COUNT,
+};
+
 struct writer {
     const struct forms *forms;
     const struct family *families;
@@ -54,6 +67,8 @@ struct writer {
     struct expectation expectation;
     gva_t end; /* of the code so far */
     unsigned steps;
+    enum style style;
+    enum gpr base;
 };
 
 static struct family find_family(const struct forms *forms, const char *names)
@@ -130,6 +145,21 @@ static enum step append_aimed(struct writer *writer, struct instruction *instruc
     return append(writer, instruction);
 }
 
+/* Adds a small constant to the base, or subtracts it, as loops and prologues do. */
+static void append_base_step(struct writer *writer)
+{
+    struct instruction step = {0};
+    uint8_t *byte = step.bytes;
+    if (writer->forms->in_64bit_mode) {
+        *byte++ = PREFIX_REX | (random_percent(&writer->random, 90) ? REX_W : 0) | writer->base / 8;
+    }
+    *byte++ = OPCODE_ARITHMETIC_IMMEDIATE;
+    *byte++ = (random_percent(&writer->random, 50) ? MODRM_ADD : MODRM_SUB) | writer->base % 8;
+    *byte = random_below(&writer->random, 64) - 32;
+    instruction_decode(&step, writer->forms->in_64bit_mode);
+    append(writer, &step);
+}
+
 static enum step append_return(struct writer *writer, const struct instruction *instruction)
 {
     struct instruction push = encode_short(writer->forms->in_64bit_mode, OPCODE_PUSH, RSI, 0);
@@ -167,11 +197,45 @@ static enum step append_jump(struct writer *writer, struct instruction *jump)
     return step;
 }
 
+static bool suits_style(const struct writer *writer, const struct instruction *instruction)
+{
+    const ZydisDecodedOperand *memory = instruction_memory(instruction);
+    if (writer->style == STYLE_ANY || !memory ||
+        memory->visibility == ZYDIS_OPERAND_VISIBILITY_HIDDEN) {
+        return true;
+    }
+    return writer->style == STYLE_ONE_BASE && register_number(memory->mem.base) == writer->base &&
+           memory->mem.index == ZYDIS_REGISTER_NONE &&
+           memory->mem.disp.value == (int8_t)memory->mem.disp.value;
+}
+
+static void draw_instruction(struct writer *writer, const struct family *family,
+                             struct instruction *instruction)
+{
+    const struct opcode_form *form = NULL;
+    for (unsigned attempt = 0; attempt < STYLE_ATTEMPTS; attempt++) {
+        if (!form || writer->style == STYLE_REGISTERS) {
+            form = &writer->forms
+                        ->items[family->indices[random_below(&writer->random, family->count)]];
+        }
+        forms_instantiate(writer->forms, form, &writer->random, instruction);
+        if (suits_style(writer, instruction)) {
+            return;
+        }
+    }
+}
+
 static enum step append_from(struct writer *writer, const struct family *family)
 {
-    size_t index = family->indices[random_below(&writer->random, family->count)];
     struct instruction instruction;
-    forms_instantiate(writer->forms, &writer->forms->items[index], &writer->random, &instruction);
+    if (writer->style == STYLE_ONE_BASE && random_percent(&writer->random, 15)) {
+        append_base_step(writer);
+    }
+    draw_instruction(writer, family, &instruction);
+    if (writer->style == STYLE_ONE_BASE && !instruction_is_branch(&instruction) &&
+        !instruction_repeats(&instruction) && random_percent(&writer->random, 80)) {
+        return append(writer, &instruction); /* unaimed, so that the base stays as it is */
+    }
     if (instruction.info.raw.imm[0].is_relative) {
         return append_jump(writer, &instruction);
     }
@@ -199,11 +263,24 @@ static bool has_room(struct writer *writer)
     return arena_offset(current(writer)->rip, ARENA_CODE) < ARENA_CODE_SIZE - ROOM_FOR_AN_ITEM;
 }
 
+static void choose_style(struct writer *writer)
+{
+    struct random *random = &writer->random;
+    writer->style = random_below(random, STYLE_COUNT);
+    writer->base = random_below(random, writer->forms->in_64bit_mode ? GPR_COUNT : R8);
+    writer->base = random_percent(random, 25) ? RSP : writer->base;
+    if (writer->style == STYLE_ONE_BASE) {
+        gva_t edge = ARENA_DATA + random_below(random, 4) * GUEST_PAGE_SIZE;
+        writer->program.start.gpr[writer->base] = edge - 256 + 16 * random_below(random, 32);
+    }
+}
+
 /* False if the program loops for too long, or comes to something that the host cannot judge. */
 static bool write_program(struct writer *writer)
 {
     struct random *random = &writer->random;
     random_snapshot(random, writer->forms->in_64bit_mode, &writer->program.start);
+    choose_style(writer);
     program_clear(&writer->program);
     writer->expectation = (struct expectation){.outcome.state = writer->program.start};
     writer->end = writer->program.start.rip;
