@@ -116,7 +116,7 @@ static size_t encode_vex(const struct opcode_form *form, const struct fields *fi
     unsigned prefix = form->repeat_prefix == PREFIX_REP ? 2 : form->repeat_prefix ? 3 : 0;
     uint8_t last = (~fields->vvvv & 0xf) << 3 | form->is_256bit << 2 | prefix;
     last |= form->has_size_prefix;
-    uint8_t inverted = ~fields->extensions << 5;
+    uint8_t inverted = (~fields->extensions & 7) << 5;
     if (form->map == 1 && !form->is_wide && fields->extensions % 4 == 0 &&
         !fields->prefers_long_form) {
         out[0] = PREFIX_VEX2;

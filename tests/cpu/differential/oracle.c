@@ -37,7 +37,8 @@ static bool reaches_off_limits(const struct instruction *instruction, const stru
             return true;
         }
     }
-    return false;
+    gva_t frame = state->in_64bit_mode ? state->gpr[RBP] : (uint32_t)state->gpr[RBP];
+    return instruction_is(instruction, "enter") && is_off_limits(frame);
 }
 
 /* Cases that the manuals leave to each processor. */
@@ -54,6 +55,9 @@ static bool is_left_open(const struct instruction *instruction, const struct sna
         (!is_canonical(address + 15) || !is_canonical(address) ||
          instruction_is(instruction, "sha*"))) {
         return true; /* either of two faults may come first; AMD lets SHA be misaligned */
+    }
+    if (instruction_is(instruction, "movsxd")) {
+        return is_16bit && address % sizeof(uint32_t) != 0; /* AMD reads 4 bytes, Intel 2 */
     }
     if (instruction_is(instruction, "sh[lr]d")) {
         return is_16bit && instruction_shift_count(instruction, state) > 16;
