@@ -22,6 +22,7 @@ recount_layer(analyzers
   linux/activity/files.c
   linux/activity/gaps.c
   linux/activity/memory.c
+  linux/activity/names.c
   linux/activity/passages.c
   linux/activity/processes.c
   linux/activity/rules.c

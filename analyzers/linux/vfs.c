@@ -4,6 +4,7 @@
 
 #include <linux/limits.h>
 #include <linux/magic.h>
+#include <linux/major.h>
 #include <string.h>
 
 #define MINOR_BITS 20
@@ -86,6 +87,24 @@ struct vfs_identity vfs_identify(const struct kernel *kernel, gva_t inode)
 struct vfs_device vfs_split_device(uint32_t device)
 {
     return (struct vfs_device){device >> MINOR_BITS, device & (BIT(MINOR_BITS) - 1)};
+}
+
+bool vfs_stores_elsewhere(const struct kernel *kernel, const struct vfs_inode *inode)
+{
+    switch (inode->magic) {
+    case FUSE_SUPER_MAGIC:
+    case NFS_SUPER_MAGIC:
+    case CIFS_SUPER_MAGIC:
+    case SMB2_SUPER_MAGIC:
+    case V9FS_MAGIC:
+    case CEPH_SUPER_MAGIC:
+    case ECRYPTFS_SUPER_MAGIC:
+        return true;
+    default:
+        break;
+    }
+    uint32_t major = vfs_split_device(kernel_get(kernel, inode->super, FIELD_SUPER_DEVICE)).major;
+    return major == LOOP_MAJOR || major == NBD_MAJOR;
 }
 
 char *vfs_link_target(const struct kernel *kernel, gva_t inode)

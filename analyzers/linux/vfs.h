@@ -53,6 +53,9 @@ struct vfs_inode vfs_read_inode(const struct kernel *kernel, gva_t inode);
 struct vfs_identity vfs_identify(const struct kernel *kernel, gva_t inode);
 struct vfs_device vfs_split_device(uint32_t device);
 
+/* Whether the file system keeps its data in a file, in a process or on another machine. */
+bool vfs_stores_elsewhere(const struct kernel *kernel, const struct vfs_inode *inode);
+
 /* The target of a symbolic link if the inode itself holds it, as it does short ones, or NULL. */
 char *vfs_link_target(const struct kernel *kernel, gva_t inode);
 

@@ -67,6 +67,14 @@ cp /plain.txt reused-pid &
 wait $!
 echo "same pid $!"
 
+cp /secret.txt /tmp/work/first
+ln /tmp/work/first /tmp/work/second
+rm /tmp/work/first
+mv /tmp/work/second /tmp/work/third
+cp /plain.txt /tmp/work/usurper
+(exec </tmp/work/third; mv /tmp/work/usurper /tmp/work/third; cat >deleted-while-open)
+cp /tmp/work/third replaced
+
 # A chroot has a /secret.txt of its own, and a bind mount shows the real one.
 mkdir -p /out/jail/bin /out/jail/host
 cp /bin/busybox /out/jail/bin
@@ -97,6 +105,14 @@ mount -t overlay -o lowerdir=/tmp/lower,upperdir=/out/upper,workdir=/tmp/scratch
 for name in secret plain; do
     dd if=/tmp/merged/$name.txt of=/tmp/merged/$name.copy status=none
 done
+
+truncate -s 1M /tmp/image
+mke2fs -F /tmp/image >/dev/null
+mount -t ext4 -o loop /tmp/image /mnt
+cp /plain.txt /mnt
+cp /secret.txt /mnt &
+echo "gap loop_device $!"
+wait $!
 
 unfollowed /secret.txt
 echo "gaps without"
@@ -146,7 +162,7 @@ def run(request, module_lab):
         append=f"quiet {options}",
         root_disk_mib=48,
         blank_disks_mib=[300],
-        modules=["xfs", "overlay"],
+        modules=["xfs", "overlay", "loop"],
         host_programs=["/usr/bin/cp", "/usr/sbin/mkfs.xfs"],
         forwards=forwards,
         interact=fetch,
@@ -195,6 +211,12 @@ def test_renames_and_removals_follow_a_file_out_of_the_cache(run):
         ("add", "/tmp/work/dir/cold", "cp"),
         ("rename", "/tmp/work/renamed/cold", "mv"),
     ]
+    assert story("/tmp/work/first") == [
+        ("add", "/tmp/work/first", "cp"),
+        ("rename", "/tmp/work/second", "ln"),
+        ("rename", "/tmp/work/third", "mv"),
+        ("remove", "/tmp/work/third", "mv"),
+    ]
     assert story("/tmp/work/doomed") == [
         ("add", "/tmp/work/doomed", "cp"),
         ("remove", "/tmp/work/doomed", "rm"),
@@ -215,6 +237,6 @@ def test_only_sockets_that_carried_the_secret_leave_the_machine(run):
 def test_what_is_not_followed_is_a_gap_and_nothing_else_is(run):
     with_secret, without = run.recording.output.split("gaps without")
     culprits = {int(pid): name for name, pid in re.findall(r"gap (\w+) (\d+)", with_secret)}
-    assert (len(culprits), without.count("gap ")) == (10, 9)
+    assert (len(culprits), without.count("gap ")) == (11, 9)
     gaps = [event for event in run.events if event["event"] == "gap"]
     assert {culprits.get(gap["pid"], str(gap)) for gap in gaps} == set(culprits.values())

@@ -268,7 +268,11 @@ static void on_reflink_return(void *context, uint64_t result)
 {
     struct thread *thread = context;
     stream_act_as(thread->activity, thread->task, "reflink");
-    end_flows(thread, !syscall_failed(result) && result > 0, result);
+    bool has_moved = !syscall_failed(result) && result > 0;
+    end_flows(thread, has_moved, result);
+    if (has_moved) {
+        report_gaps(thread);
+    }
 }
 
 /* vfs_clone_file_range(source, offset, destination, ...), for FICLONE and FICLONERANGE. */

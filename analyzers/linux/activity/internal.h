@@ -69,6 +69,7 @@ struct mapping_request {
     bool is_anonymous; /* and shared */
     bool is_shared_and_writable;
     bool allows_writes;
+    bool writes_unfollowed;
 };
 
 /* A script's interpreter may be a script; the kernel allows a few levels. */
@@ -149,10 +150,12 @@ void memory_after_shmdt(struct thread *thread, uint64_t result);
 /* files.c: regular files that hold data. */
 extern const struct activity_hook file_hooks[];
 object_id files_object(struct activity *activity, gva_t open_file);
-/* After mounts have moved. */
-void files_update_paths(struct activity *activity);
 void files_after_reboot(struct activity *activity);
 void files_free(struct activity *activity);
+
+/* names.c: lookups, links, renames and removals. */
+extern const struct activity_hook name_hooks[];
+void names_after_mounts_moved(struct activity *activity);
 
 /* sockets.c */
 extern const struct activity_hook socket_hooks[];

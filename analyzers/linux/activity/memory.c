@@ -215,10 +215,9 @@ static void on_map_return(void *context, uint64_t result)
     }
     if (mapping.object) {
         add_mapping(activity, thread->process->memory, mapping);
-        return;
     }
     passage_report_gap(thread, &request->passage, SIDE_READ);
-    if (mapping.is_shared_and_writable) {
+    if (request->writes_unfollowed) {
         stream_gap(thread, thread->process->object, "mmap of a special file");
     }
 }
@@ -249,8 +248,11 @@ static void on_map(struct activity *activity, const struct kernel_call *call)
             is_shared && (!has_file || vfs_is_writable(activity->kernel, file)),
         .allows_writes = call->arguments[3] & PROT_WRITE,
     };
+    struct mapping_request *request = &thread->mapping_request;
     if (has_file) {
-        thread->mapping_request.passage = passage_of_file(thread, file, SIDE_READ);
+        request->passage = passage_of_file(thread, file, SIDE_READ);
+        request->writes_unfollowed =
+            request->is_shared_and_writable && passage_of_file(thread, file, SIDE_WRITE).gap;
     }
     probes_await_return(activity->probes, call, on_map_return, thread);
 }

@@ -176,7 +176,9 @@ struct passage passage_of_file(struct thread *thread, gva_t open_file, enum tran
     gva_t inode = kernel_get(activity->kernel, open_file, FIELD_FILE_INODE);
     struct vfs_inode state = vfs_read_inode(activity->kernel, inode);
     if (S_ISREG(state.mode) && state.storage != STORAGE_NONE) {
-        return (struct passage){.object = files_object(activity, open_file)};
+        bool goes_further = side == SIDE_WRITE && vfs_stores_elsewhere(activity->kernel, &state);
+        return (struct passage){.object = files_object(activity, open_file),
+                                .gap = goes_further ? "write to indirect storage" : NULL};
     }
     if (S_ISFIFO(state.mode)) {
         return (struct passage){.object = pipe_object(activity, open_file, &state)};

@@ -13,14 +13,14 @@ static void after_mount(struct thread *thread, uint64_t result)
 {
     (void)result;
     if (thread->syscall.arguments[3] & MS_MOVE) {
-        files_update_paths(thread->activity);
+        names_after_mounts_moved(thread->activity);
     }
 }
 
 static void after_moving_mounts(struct thread *thread, uint64_t result)
 {
     (void)result;
-    files_update_paths(thread->activity);
+    names_after_mounts_moved(thread->activity);
 }
 
 #define TRANSFER(call, from, to)                                               \
