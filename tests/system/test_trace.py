@@ -4,6 +4,7 @@ import re
 import signal
 
 import pytest
+
 from harness import FAILED, TRUNCATED, USAGE, jsonl, recount, start
 
 SECRET = ("--secret", "/secret.txt")

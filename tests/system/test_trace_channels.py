@@ -9,6 +9,7 @@ import socket
 from dataclasses import dataclass
 
 import pytest
+
 from guestkit.session import free_port
 from harness import Recording, jsonl
 
