@@ -7,6 +7,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #define MAX_MEMORY_SIZE (BIT(CPU_PHYSICAL_ADDRESS_BITS) - (RAM_HOLE_END - RAM_HOLE_START))
 
@@ -199,6 +200,28 @@ void machine_input_power_button(struct machine *machine)
 {
     power_press_button(&machine->board.power);
     board_update_lines(&machine->board);
+}
+
+/* The devices' state is all of the board that follows its wiring. */
+#define DEVICES_OFFSET sizeof(struct wiring)
+#define DEVICES_SIZE (sizeof(struct board) - DEVICES_OFFSET)
+
+size_t machine_state_size(void)
+{
+    return DEVICES_SIZE + cpu_state_size();
+}
+
+void machine_save_state(const struct machine *machine, void *state)
+{
+    memcpy(state, (const uint8_t *)&machine->board + DEVICES_OFFSET, DEVICES_SIZE);
+    cpu_save_state(machine->cpu, (uint8_t *)state + DEVICES_SIZE);
+}
+
+void machine_restore_state(struct machine *machine, const void *state)
+{
+    memcpy((uint8_t *)&machine->board + DEVICES_OFFSET, state, DEVICES_SIZE);
+    cpu_restore_state(machine->cpu, (const uint8_t *)state + DEVICES_SIZE);
+    machine->stop_requested = false;
 }
 
 struct cpu *machine_cpu(struct machine *machine)

@@ -119,6 +119,15 @@ void machine_input_disk(struct machine *machine, bool succeeded, const uint8_t *
 
 void machine_input_power_button(struct machine *machine);
 
+/*
+ * Checkpoints, between runs: the CPU and every device, as bytes that only the same build can
+ * restore, into a machine of the same configuration. RAM is the caller's to save, with
+ * cpu_collect_written_pages(), and to restore, with cpu_write_physical().
+ */
+size_t machine_state_size(void);
+void machine_save_state(const struct machine *machine, void *state);
+void machine_restore_state(struct machine *machine, const void *state);
+
 /* For observation only: digests, registers, memory, breakpoints. */
 struct cpu *machine_cpu(struct machine *machine);
 const struct ram *machine_ram(const struct machine *machine);

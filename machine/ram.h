@@ -22,6 +22,18 @@ struct ram {
 struct error *ram_create(struct ram *ram, uint64_t size) MUST_CHECK;
 void ram_destroy(struct ram *ram);
 
+/* The length of a bitmap with a bit for each page, in the order of `bytes`. */
+static inline size_t ram_bitmap_words(const struct ram *ram)
+{
+    return align_up(ram->size / GUEST_PAGE_SIZE, 64) / 64;
+}
+
+/* The guest's address of the byte at `offset` in `bytes`. */
+static inline gpa_t ram_address_of(uint64_t offset)
+{
+    return offset < RAM_HOLE_START ? offset : offset + (RAM_HOLE_END - RAM_HOLE_START);
+}
+
 /* The host address of `size` bytes at `address`, or NULL unless all of them are RAM. */
 static inline uint8_t *ram_at(const struct ram *ram, gpa_t address, uint64_t size)
 {

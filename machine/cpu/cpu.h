@@ -97,6 +97,20 @@ uint64_t cpu_tsc_offset(const struct cpu *cpu);
 /* DMA. False, with nothing written, unless the whole range is RAM. */
 bool cpu_write_physical(struct cpu *cpu, gpa_t address, const void *data, size_t size);
 
+/*
+ * Checkpoints, between runs. The state is everything but RAM, as bytes that only the same build
+ * can restore. Restoring keeps the translations and the observers' marks.
+ */
+size_t cpu_state_size(void);
+void cpu_save_state(const struct cpu *cpu, void *state);
+void cpu_restore_state(struct cpu *cpu, const void *state);
+
+/*
+ * Sets the bits in `pages` (see ram_bitmap_words()) of every page that may have changed since the
+ * last call, or since the CPU was made. cpu_write_physical() counts as a change.
+ */
+void cpu_collect_written_pages(struct cpu *cpu, uint64_t *pages);
+
 /* Observation, between runs. None of it is visible to the guest. */
 void cpu_get_registers(const struct cpu *cpu, struct guest_registers *registers);
 uint64_t cpu_digest(const struct cpu *cpu);

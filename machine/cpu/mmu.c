@@ -148,6 +148,7 @@ static void mark_walk(struct tlb *tlb, const struct walk *walk, enum access acce
                 tlb->before_code_write(tlb->context, code_page,
                                        page_offset((uintptr_t)walk->entries[i]), 1);
             }
+            tlb_note_written(tlb, walk->entries[i]);
             *walk->entries[i] |= bits;
         }
     }
@@ -172,6 +173,9 @@ static uint8_t *commit_walk(struct cpu *cpu, gva_t address, const struct walk *w
     uint8_t *page = ram_at(cpu->ram, page_start(walk->physical), GUEST_PAGE_SIZE);
     if (!page) {
         return NULL;
+    }
+    if (access & ACCESS_WRITE) {
+        tlb_note_written(tlb, page);
     }
     if (!is_watched(cpu, page_start(address), GUEST_PAGE_SIZE, ACCESS_READ)) {
         bool is_dirty = walk->depth == 0 || (*walk->entries[walk->depth - 1] & PTE_DIRTY);

@@ -55,6 +55,7 @@ void tlb_init(struct tlb *tlb, const struct ram *ram, size_t capacity)
     tlb->ram = ram;
     tlb->capacity = capacity ? max_u64(capacity, 2) : SIZE_MAX;
     tlb->frames = alloc_zeroed(ram->size / GUEST_PAGE_SIZE * sizeof(struct frame));
+    tlb->written = alloc_zeroed(ram_bitmap_words(ram) * sizeof(*tlb->written));
     for (unsigned i = 0; i < PRIVILEGE_COUNT * TLB_ENTRIES; i++) {
         clear_entry(&tlb->entries[i / TLB_ENTRIES][i % TLB_ENTRIES], i % TLB_ENTRIES);
     }
@@ -71,6 +72,7 @@ void tlb_release(struct tlb *tlb)
         free(tlb->halves[half].tables.items);
     }
     free(tlb->frames);
+    free(tlb->written);
 }
 
 static void drop_entries(struct tlb *tlb, enum half half)
@@ -121,6 +123,16 @@ void tlb_flush(struct tlb *tlb)
     drop_half(tlb, LOWER);
     drop_half(tlb, UPPER);
     memset(tlb->upper_root_slots, 0, sizeof(tlb->upper_root_slots));
+}
+
+void tlb_collect_written(struct tlb *tlb, uint64_t *pages)
+{
+    for (size_t word = 0; word < ram_bitmap_words(tlb->ram); word++) {
+        pages[word] |= tlb->written[word];
+        tlb->written[word] = 0;
+    }
+    drop_entries(tlb, LOWER);
+    drop_entries(tlb, UPPER);
 }
 
 static bool stores_directly(const struct tlb *tlb, const struct tlb_entry *entry, unsigned index,
@@ -230,7 +242,9 @@ void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const st
     unsigned index = tlb_index(address);
     struct tlb_entry *entry = &tlb->entries[privilege][index];
     struct frame *frame = tlb_frame(tlb, host);
-    bool is_direct = may_write && !frame->table_level && !frame->code_page;
+    size_t number = frame - tlb->frames;
+    bool is_written = tlb->written[number / 64] & BIT(number % 64);
+    bool is_direct = may_write && is_written && !frame->table_level && !frame->code_page;
     if (is_direct) {
         admit_writer(tlb, frame, index);
     }
@@ -315,6 +329,7 @@ void tlb_prepare_write(struct tlb *tlb, const uint8_t *host, size_t size)
 {
     const struct frame *frame = tlb_frame(tlb, host);
     unsigned offset = page_offset((uintptr_t)host);
+    tlb_note_written(tlb, host);
     if (frame->code_page) {
         tlb->before_code_write(tlb->context, frame->code_page, offset, size);
     }

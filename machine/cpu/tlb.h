@@ -61,6 +61,7 @@ struct tlb {
         upper_root_slots[PAGING_ENTRIES / 2 / 64]; /* a bit for each that the upper half used */
     const uint64_t *root;
     struct frame *frames;
+    uint64_t *written; /* a bit for each frame; only those that have it allow direct stores */
     const struct ram *ram;
     size_t capacity;
     uint64_t
@@ -99,6 +100,15 @@ static inline struct frame *tlb_frame(const struct tlb *tlb, const void *host)
 {
     return &tlb->frames[(size_t)((const uint8_t *)host - tlb->ram->bytes) / GUEST_PAGE_SIZE];
 }
+
+static inline void tlb_note_written(struct tlb *tlb, const void *host)
+{
+    size_t number = tlb_frame(tlb, host) - tlb->frames;
+    tlb->written[number / 64] |= BIT(number % 64);
+}
+
+/* Moves the bits of `written` into `pages`, which keeps those that it has. */
+void tlb_collect_written(struct tlb *tlb, uint64_t *pages);
 
 /* These cache a walk whose entries are all marked accessed. `host` is the start of the page. */
 void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const struct walk *walk,
