@@ -144,11 +144,13 @@ void cpu_add_breakpoint(struct cpu *cpu, gva_t address)
         engine_forget(cpu, address);
     }
     observers_add_breakpoint(cpu->observers, address);
+    engine_breakpoints_changed(cpu, address);
 }
 
 void cpu_remove_breakpoint(struct cpu *cpu, gva_t address)
 {
     observers_remove_breakpoint(cpu->observers, address);
+    engine_breakpoints_changed(cpu, address);
 }
 
 void cpu_add_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum access access)

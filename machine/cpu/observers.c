@@ -43,6 +43,13 @@ bool observers_find_breakpoint(const struct observers *observers, gva_t address)
     return index < observers->breakpoint_count && observers->breakpoints[index] == address;
 }
 
+bool observers_page_has_breakpoint(const struct observers *observers, gva_t address)
+{
+    size_t index = lower_bound(observers, page_start(address));
+    return index < observers->breakpoint_count &&
+           page_start(observers->breakpoints[index]) == page_start(address);
+}
+
 void observers_add_breakpoint(struct observers *observers, gva_t address)
 {
     size_t index = lower_bound(observers, address);

@@ -32,17 +32,19 @@ void observers_destroy(struct observers *observers);
 void observers_add_breakpoint(struct observers *observers, gva_t address);
 void observers_remove_breakpoint(struct observers *observers, gva_t address);
 bool observers_find_breakpoint(const struct observers *observers, gva_t address);
+bool observers_page_has_breakpoint(const struct observers *observers, gva_t address);
 
 /*
  * Whether translated code must come back to the run loop before the instruction at `address`.
- * Below the top 2 GiB one translation serves every address that its page is mapped at, so there
- * the page offset alone decides.
+ * Below the top 2 GiB, all the mappings of a page that have a breakpoint share one translation, so
+ * there each of them stops at the page offset of every breakpoint.
  */
 static inline bool observers_may_break(const struct observers *observers, gva_t address)
 {
     bool is_top = is_in_top_2gib(address);
     return observers->breakpoint_offsets[is_top][page_offset(address)] &&
-           (!is_top || observers_find_breakpoint(observers, address));
+           (is_top ? observers_find_breakpoint(observers, address)
+                   : observers_page_has_breakpoint(observers, address));
 }
 
 void observers_add_watchpoint(struct observers *observers, struct watch_hit range);

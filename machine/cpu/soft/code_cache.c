@@ -112,14 +112,33 @@ uint32_t code_cache_new_record(struct code_cache *cache, size_t size)
     return record - cache->records.start;
 }
 
-uint32_t code_cache_key(struct code_cache *cache, const uint8_t *host, gva_t address)
+/* Links that fail their target's check are harmless, but would never find the right block. */
+static void unlink_page(const struct code_cache *cache, struct code_page *page)
+{
+    while (page->links) {
+        struct link *link = code_cache_record(cache, page->links);
+        asm_set_target(link->jump, link->stub);
+        page->links = link->next;
+    }
+}
+
+uint32_t code_cache_key(struct code_cache *cache, const uint8_t *host, gva_t address,
+                        bool has_breakpoint)
 {
     struct frame *frame = tlb_frame(cache->tlb, host);
     if (!frame->code_page) {
         cache->pages[cache->page_count] = (struct code_page){.frame = frame};
         tlb_set_code_page(cache->tlb, frame, cache->page_count++);
     }
-    return ((uint32_t)code_address_of(address) & ~KEY_PAGE_MASK) | frame->code_page;
+    if (is_in_top_2gib(address)) {
+        return ((uint32_t)address & ~KEY_PAGE_MASK) | frame->code_page;
+    }
+    struct code_page *page = &cache->pages[frame->code_page];
+    if (page->had_breakpoint != has_breakpoint) {
+        page->had_breakpoint = has_breakpoint;
+        unlink_page(cache, page);
+    }
+    return (has_breakpoint ? KEY_HAS_BREAKPOINT : 0) | frame->code_page;
 }
 
 /* The bits of word `word` of a page's bitmap that stand for bytes from `start` up to `end`. */
@@ -195,12 +214,7 @@ void code_cache_kill_page(struct code_cache *cache, uint32_t key)
     page->frame->code_page = 0;
     page->frame = NULL;
     tlb_drop_fetches(cache->tlb, number, KEY_PAGE_MASK);
-    /* Left alone these links would be harmless, but could never reach the page's successor. */
-    for (uint32_t record = page->links; record;) {
-        struct link *link = code_cache_record(cache, record);
-        asm_set_target(link->jump, link->stub);
-        record = link->next;
-    }
+    unlink_page(cache, page);
 }
 
 static void before_code_write(void *context, uint32_t number, unsigned offset, unsigned size)
@@ -217,7 +231,8 @@ void code_cache_kill_address(struct code_cache *cache, gva_t address)
     int64_t place = code_address_of(address);
     for (uint32_t record = cache->newest_block; record;) {
         const struct block *block = code_cache_record(cache, record);
-        if (place >= block->address && place - block->address < block->size) {
+        bool may_stop_here = place < 0 || (block->key & KEY_HAS_BREAKPOINT);
+        if (may_stop_here && place >= block->address && place - block->address < block->size) {
             code_cache_kill_page(cache, block->key);
         }
         record = block->older;

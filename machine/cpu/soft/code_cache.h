@@ -13,6 +13,8 @@
 
 /* The low bits of a fetch key are a code page's number. See code_cache_key(). */
 #define KEY_PAGE_MASK ((uint32_t)(FETCH_ENTRIES * GUEST_PAGE_SIZE - 1))
+/* Where a relocatable page is mapped under a breakpoint, it gets translations of its own. */
+#define KEY_HAS_BREAKPOINT (KEY_PAGE_MASK + 1)
 #define MAX_BLOCK_INSTRUCTIONS 64
 
 /* What a translation assumes of the CPU, apart from the code's bytes. */
@@ -64,6 +66,7 @@ struct code_page {
     struct frame *frame; /* NULL once dead */
     uint32_t links;      /* record of the first link from another page */
     uint32_t idle_writes;
+    bool had_breakpoint; /* when its key was last asked for */
     uint64_t code_bytes[GUEST_PAGE_SIZE / 64];
 };
 
@@ -109,7 +112,8 @@ static inline void *code_cache_record(const struct code_cache *cache, uint32_t r
  * The fetch key of the page of RAM at `host`, mapped at `address`. It also holds the bits of an
  * address in the top 2 GiB that the fetch entry's index does not, so one comparison checks both.
  */
-uint32_t code_cache_key(struct code_cache *cache, const uint8_t *host, gva_t address);
+uint32_t code_cache_key(struct code_cache *cache, const uint8_t *host, gva_t address,
+                        bool has_breakpoint);
 
 /* The guest's bytes in the page that has `key`. */
 static inline const uint8_t *code_cache_bytes(const struct code_cache *cache, uint32_t key)

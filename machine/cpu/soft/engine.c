@@ -92,6 +92,14 @@ void engine_forget(struct cpu *cpu, gva_t address)
     code_cache_kill_address(&engine_of(cpu)->cache, address);
 }
 
+void engine_breakpoints_changed(struct cpu *cpu, gva_t address)
+{
+    /* The page may need its other key now. See KEY_HAS_BREAKPOINT. */
+    if (!is_in_top_2gib(address)) {
+        tlb_drop_fetches(&cpu->mmu->tlb, 0, 0);
+    }
+}
+
 void engine_settle(struct cpu *cpu)
 {
     units_abandon(engine_of(cpu));
@@ -107,8 +115,9 @@ static uint32_t fetch(struct engine *engine, gva_t address)
     if (entry->page != page_start(address)) {
         struct walk walk;
         const uint8_t *host = mmu_fetch_page(cpu, address, &walk);
-        tlb_fill_fetch(tlb, is_kernel, address, &walk,
-                       code_cache_key(&engine->cache, host, address));
+        bool has_breakpoint = observers_page_has_breakpoint(cpu->observers, address);
+        uint32_t key = code_cache_key(&engine->cache, host, address, has_breakpoint);
+        tlb_fill_fetch(tlb, is_kernel, address, &walk, key);
     }
     return entry->key;
 }

@@ -27,3 +27,6 @@ void engine_settle(struct cpu *cpu);
 /* Drops translations: all, or those that could run the instruction at `address`. */
 void engine_flush(struct cpu *cpu);
 void engine_forget(struct cpu *cpu, gva_t address);
+
+/* Call after adding or removing a breakpoint at `address`. */
+void engine_breakpoints_changed(struct cpu *cpu, gva_t address);
