@@ -1,0 +1,37 @@
+/*
+ * Moving a replay to any position, backwards too. Public.
+ *
+ * As a replay runs it takes checkpoints: the CPU, the devices, the log's place, and the memory and
+ * disk blocks that changed. They are thinned to fit a budget, and kept between runs in a cache
+ * outside the recording. A cache that is stale or damaged is rebuilt.
+ */
+#pragma once
+
+#include "replayer/replay.h"
+
+/* A zeroed struct selects the defaults. */
+struct checkpoint_options {
+    const char *cache_directory;
+    bool no_cache; /* keep nothing between runs */
+    uint64_t memory_budget;
+    /* Asked every few milliseconds during replay_seek() and replay_run(). True stops them. */
+    bool (*is_interrupted)(void *context);
+    void *context;
+};
+
+/* Call before the first run. It opens every file that it will need, so a sandbox can follow. */
+struct error *replay_enable_checkpoints(struct replay *replay,
+                                        const struct checkpoint_options *options) MUST_CHECK;
+
+/*
+ * Goes to `target`, or to the end if that comes first, and fails as replay_run() does. No hook
+ * fires and the console is silent on the way. Hooks stay in place, and one on the instruction at
+ * the target has yet to fire. After reaching the end, or a failure, seeking back still works.
+ */
+struct error *replay_seek(struct replay *replay, struct replay_target target) MUST_CHECK;
+
+/* Seeks to just before the last instruction or delivery. At the start it stays there. */
+struct error *replay_step_back(struct replay *replay) MUST_CHECK;
+
+/* The latest position strictly before `position` that a seek reaches without running. */
+struct position replay_checkpoint_before(const struct replay *replay, struct position position);
