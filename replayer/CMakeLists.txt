@@ -1,4 +1,5 @@
 recount_layer(replayer
+  disk_view.c
   disks.c
   door.c
   hooks.c

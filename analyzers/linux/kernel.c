@@ -142,6 +142,11 @@ struct replay *kernel_replay(const struct kernel *kernel)
     return kernel->replay;
 }
 
+const struct types *kernel_types(const struct kernel *kernel)
+{
+    return kernel->types;
+}
+
 gva_t kernel_symbol(const struct kernel *kernel, const char *name)
 {
     gva_t address;
@@ -153,9 +158,14 @@ void kernel_report_damage(const struct kernel *kernel)
     kernel->on_damage(kernel->context);
 }
 
+bool kernel_try_read(const struct kernel *kernel, gva_t address, void *data, size_t size)
+{
+    return replay_read_virtual(kernel->replay, kernel->page_table, address, data, size);
+}
+
 void kernel_read(const struct kernel *kernel, gva_t address, void *data, size_t size)
 {
-    if (!replay_read_virtual(kernel->replay, kernel->page_table, address, data, size)) {
+    if (!kernel_try_read(kernel, address, data, size)) {
         memset(data, 0, size);
         kernel_report_damage(kernel);
     }

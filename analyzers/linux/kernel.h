@@ -21,12 +21,16 @@ struct error *kernel_open(struct replay *replay, kernel_damage_fn *on_damage, vo
 void kernel_close(struct kernel *kernel);
 
 struct replay *kernel_replay(const struct kernel *kernel);
+const struct types *kernel_types(const struct kernel *kernel);
 
 /* Returns 0 if there is no such symbol. */
 gva_t kernel_symbol(const struct kernel *kernel, const char *name);
 
 /* For structures that can be read but make no sense, such as a list without an end. */
 void kernel_report_damage(const struct kernel *kernel);
+
+/* For callers that deal with a failure themselves: it is not reported. */
+bool kernel_try_read(const struct kernel *kernel, gva_t address, void *data, size_t size);
 
 void kernel_read(const struct kernel *kernel, gva_t address, void *data, size_t size);
 gva_t kernel_read_pointer(const struct kernel *kernel, gva_t address);

@@ -98,3 +98,30 @@ bool types_find_member(const struct types *types, const char *path, struct membe
     *member = (struct member){.offset = search.bit_offset / CHAR_BIT, .size = size};
     return true;
 }
+
+static const struct btf_type *find_type(const struct types *types, const char *name, uint32_t kind)
+{
+    int type_id = btf__find_by_name_kind(types->btf, name, kind);
+    return type_id > 0 ? btf__type_by_id(types->btf, type_id) : NULL;
+}
+
+uint32_t types_find_size(const struct types *types, const char *structure)
+{
+    const struct btf_type *type = find_type(types, structure, BTF_KIND_STRUCT);
+    return type ? type->size : 0;
+}
+
+bool types_find_enumerator(const struct types *types, const char *enumeration, const char *name,
+                           uint32_t *value)
+{
+    const struct btf_type *type = find_type(types, enumeration, BTF_KIND_ENUM);
+    for (unsigned i = 0; type && i < btf_vlen(type); i++) {
+        const struct btf_enum *enumerator = &btf_enum(type)[i];
+        const char *found = btf__name_by_offset(types->btf, enumerator->name_off);
+        if (found && strcmp(found, name) == 0) {
+            *value = enumerator->val;
+            return true;
+        }
+    }
+    return false;
+}

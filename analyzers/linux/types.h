@@ -19,3 +19,9 @@ void types_free(struct types *types);
  * unions and structures are searched, as in C. Bit-fields are not found.
  */
 bool types_find_member(const struct types *types, const char *path, struct member *member);
+
+/* The size of a structure, or 0 if there is none of that name. */
+uint32_t types_find_size(const struct types *types, const char *structure);
+
+bool types_find_enumerator(const struct types *types, const char *enumeration, const char *name,
+                           uint32_t *value);

@@ -15,7 +15,7 @@
 #define CONFIGFS_MAGIC 0x62656570
 #define MQUEUE_MAGIC 0x19800202
 
-static enum storage storage_of(uint32_t magic)
+enum storage vfs_storage_of(uint32_t magic)
 {
     switch (magic) {
     case EXT4_SUPER_MAGIC:
@@ -62,7 +62,7 @@ struct vfs_inode vfs_read_inode(const struct kernel *kernel, gva_t inode)
         .number = kernel_get(kernel, inode, FIELD_INODE_NUMBER),
         .super = super,
         .magic = magic,
-        .storage = storage_of(magic),
+        .storage = vfs_storage_of(magic),
     };
 }
 

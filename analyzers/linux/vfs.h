@@ -49,6 +49,8 @@ enum {
     MINOR_URANDOM = 9,
 };
 
+enum storage vfs_storage_of(uint32_t magic);
+
 struct vfs_inode vfs_read_inode(const struct kernel *kernel, gva_t inode);
 struct vfs_identity vfs_identify(const struct kernel *kernel, gva_t inode);
 struct vfs_device vfs_split_device(uint32_t device);
