@@ -30,13 +30,16 @@ static inline bool segments_are_flat(const struct cpu *cpu)
     return true;
 }
 
-/* Includes MODE_STEP when accesses need checks that only C makes. */
+/* Includes MODE_STEP when instructions need checks that only C makes. */
 static inline unsigned mode_of(const struct cpu *cpu)
 {
     unsigned mode = 0;
     bool has_ac = cpu->rflags & FLAG_AC;
     if (cpu->cpl == 3) {
         mode = MODE_USER | (has_ac && (cpu->cr0 & CR0_AM) ? MODE_STEP : 0);
+    } else if (cpu->cpl != 0) {
+        /* Translations take any code that is not the user's for ring 0. */
+        mode = MODE_STEP | (has_ac ? MODE_KERNEL_AC : 0);
     } else if (has_ac) {
         mode = MODE_KERNEL_AC;
     }

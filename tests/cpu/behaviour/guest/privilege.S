@@ -187,3 +187,13 @@ CASE(far_return_to_user_mode)
     mov word ptr [FRAME(0) + 4], KERNEL_CS
     FAULTS(PROTECTION, KERNEL_CS, jmp fword ptr [FRAME(0)])
     DONE
+
+CASE(ring_1_has_only_the_privileges_of_its_iopl)
+    PUT_DESCRIPTOR(0x00afbb000000ffff)
+    LOAD([GDT + SPARE_SELECTOR + 8], 0x00cfb3000000ffff)
+    IRET_TO(SPARE_SELECTOR + 1, SPARE_SELECTOR + 9, USER_STACK, 1f)
+1:  IS_REFUSED(cli)
+    IS_REFUSED(sti)
+    IS_INVALID(stac)
+    IS_INVALID(clac)
+    DONE
