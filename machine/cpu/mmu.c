@@ -154,14 +154,14 @@ static void mark_walk(struct tlb *tlb, const struct walk *walk, enum access acce
     }
 }
 
-static bool marking_changes_code(const struct tlb *tlb, const struct walk *walk, enum access access)
+static bool is_marked(const struct walk *walk, enum access access)
 {
     for (unsigned i = 0; i < walk->depth; i++) {
-        if (missing_bits(walk, i, access) && tlb_frame(tlb, walk->entries[i])->code_page) {
-            return true;
+        if (missing_bits(walk, i, access)) {
+            return false;
         }
     }
-    return false;
+    return true;
 }
 
 /* Carries out a permitted walk: sets its bits and caches it. Returns NULL for a device. */
@@ -210,8 +210,7 @@ uint8_t *mmu_try_map(struct cpu *cpu, gva_t address, size_t size, enum access ac
         struct walk walk;
         if (!is_canonical(address) || paging_walk(cpu, cpu->cr3, address, &walk) != WALK_MAPPED ||
             !paging_permits(cpu, &walk, access, privilege) ||
-            is_watched(cpu, address, size, access) ||
-            marking_changes_code(&cpu->mmu->tlb, &walk, access)) {
+            is_watched(cpu, address, size, access) || !is_marked(&walk, access)) {
             return NULL;
         }
         host = commit_walk(cpu, address, &walk, access, privilege);

@@ -66,7 +66,7 @@ static void *try_access(struct engine *engine, const struct access_site *site, g
     return NULL;
 }
 
-/* Only the leader's own access may set bits. The rest must already be allowed by the TLB. */
+/* Only the leader's own access is sure to happen. The rest must then be allowed by the TLB. */
 static void *try_span(struct engine *engine, const struct access_site *site, gva_t start)
 {
     const struct sharing *sharing = &site->sharing;

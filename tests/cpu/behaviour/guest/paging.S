@@ -297,3 +297,21 @@ CASE(pages_at_the_ends_of_the_address_space)
     mov rbx, -1
     FETCH_FAULTS(0, rbx, push rbx; ret)
     DONE
+
+CASE(load_that_leaves_the_lower_half_sets_no_bit)
+    mov qword ptr [PAGE_TABLE_ROOT + 255 * 8], SPARE(0) | OPEN
+    mov qword ptr [SPARE(0) + 511 * 8], SPARE(1) | OPEN
+    mov qword ptr [SPARE(1) + 511 * 8], SPARE(2) | OPEN
+    mov qword ptr [SPARE(2) + 511 * 8], FRAME(0) | OPEN
+    mov rbx, (1 << 47) - 4
+    IS_REFUSED(mov rax, [rbx])
+    EXPECT([SPARE(2) + 511 * 8], FRAME(0) | OPEN)
+    DONE
+
+/* The load comes first, even where the store makes the engine start the instruction again. */
+CASE(push_of_the_entry_that_maps_the_stack)
+    LOAD([WINDOW_PTE(0)], DEVICE_PHYSICAL | OPEN)
+    lea rsp, [r15 + 8]
+    push qword ptr [WINDOW_PTE(0)]
+    EXPECT([r15], DEVICE_PHYSICAL | OPEN)
+    DONE
