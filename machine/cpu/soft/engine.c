@@ -122,17 +122,18 @@ static uint32_t fetch(struct engine *engine, gva_t address)
     return entry->key;
 }
 
-static gva_t next_page(gva_t address)
+static gva_t next_code_page(const struct cpu *cpu)
 {
-    return page_start(address) + GUEST_PAGE_SIZE;
+    gva_t page = page_start(cpu->rip) + GUEST_PAGE_SIZE;
+    return cpu_in_64bit_mode(cpu) ? page : (uint32_t)page;
 }
 
 /* Fetching the second page of an instruction can evict the first, or write to it. */
 static bool fetch_second_page(struct engine *engine, uint32_t key, uint32_t *second_key)
 {
-    gva_t rip = engine->cpu.rip;
-    *second_key = fetch(engine, next_page(rip));
-    return fetch(engine, rip) == key && fetch(engine, next_page(rip)) == *second_key;
+    gva_t next_page = next_code_page(&engine->cpu);
+    *second_key = fetch(engine, next_page);
+    return fetch(engine, engine->cpu.rip) == key && fetch(engine, next_page) == *second_key;
 }
 
 /* Returns NULL if the caller must start again. */

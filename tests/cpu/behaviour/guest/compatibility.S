@@ -256,3 +256,15 @@ CASE(exception_outside_long_mode_shuts_down)
     mov cr0, eax
     ud2
     DONE
+
+CASE(instruction_wraps_around_at_4_gib)
+    mov qword ptr [LOW_PDPT + 3 * 8], SPARE(0) | OPEN
+    mov qword ptr [SPARE(0) + 511 * 8], SPARE(1) | OPEN
+    mov qword ptr [SPARE(1) + 511 * 8], FRAME(0) | OPEN
+    mov qword ptr [LOW_PTE(0)], FRAME(1) | OPEN
+    PUT_FUNCTION(FRAME(1) - 1, 7)
+    TO_KERNEL32
+    mov ebx, -1
+    call ebx
+    EXPECT(eax, 7)
+    DONE
