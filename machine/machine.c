@@ -17,6 +17,7 @@ struct machine {
     struct ram ram;
     struct cpu *cpu;
     struct board board;
+    struct position boot_position;
     bool stop_requested;
 };
 
@@ -54,6 +55,7 @@ static void reset(struct machine *machine)
 {
     boot_load(&machine->config, &machine->plan, machine->cpu);
     board_reset(&machine->board, &machine->config);
+    machine->boot_position = cpu_position(machine->cpu);
 }
 
 static struct error *assemble(struct machine *machine, const struct machine_host *host,
@@ -156,6 +158,11 @@ struct position machine_position(const struct machine *machine)
     return cpu_position(machine->cpu);
 }
 
+struct position machine_boot_position(const struct machine *machine)
+{
+    return machine->boot_position;
+}
+
 uint64_t machine_timer_deadline(const struct machine *machine)
 {
     return lapic_timer_deadline(&machine->board.lapic.timer, &machine->board.wiring);
@@ -208,19 +215,23 @@ void machine_input_power_button(struct machine *machine)
 
 size_t machine_state_size(void)
 {
-    return DEVICES_SIZE + cpu_state_size();
+    return DEVICES_SIZE + cpu_state_size() + sizeof(struct position);
 }
 
 void machine_save_state(const struct machine *machine, void *state)
 {
     memcpy(state, (const uint8_t *)&machine->board + DEVICES_OFFSET, DEVICES_SIZE);
     cpu_save_state(machine->cpu, (uint8_t *)state + DEVICES_SIZE);
+    memcpy((uint8_t *)state + DEVICES_SIZE + cpu_state_size(), &machine->boot_position,
+           sizeof(struct position));
 }
 
 void machine_restore_state(struct machine *machine, const void *state)
 {
     memcpy((uint8_t *)&machine->board + DEVICES_OFFSET, state, DEVICES_SIZE);
     cpu_restore_state(machine->cpu, (const uint8_t *)state + DEVICES_SIZE);
+    memcpy(&machine->boot_position, (const uint8_t *)state + DEVICES_SIZE + cpu_state_size(),
+           sizeof(struct position));
     machine->stop_requested = false;
 }
 

@@ -98,6 +98,9 @@ enum machine_stop machine_run(struct machine *machine, struct position limit);
 void machine_request_stop(struct machine *machine);
 struct position machine_position(const struct machine *machine);
 
+/* Where the machine was last reset, or switched on. */
+struct position machine_boot_position(const struct machine *machine);
+
 /* The guest time of the next timer event, or MACHINE_NO_DEADLINE. */
 uint64_t machine_timer_deadline(const struct machine *machine);
 /* Fires that event. The driver sees to it that the clock reads the deadline or later from now. */

@@ -8,6 +8,11 @@ struct position replay_position(const struct replay *replay)
     return machine_position(replay->machine);
 }
 
+struct position replay_boot_position(const struct replay *replay)
+{
+    return machine_boot_position(replay->machine);
+}
+
 /* The clock's prediction is of no use here: it can overshoot, and later be taken back. */
 uint64_t replay_elapsed(const struct replay *replay)
 {

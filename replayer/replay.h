@@ -48,6 +48,9 @@ void replay_stop(struct replay *replay, struct error *error);
 
 struct position replay_position(const struct replay *replay);
 
+/* Where the boot that the current position belongs to began. */
+struct position replay_boot_position(const struct replay *replay);
+
 /* The wall-clock time at the current position, in nanoseconds since 1970. */
 uint64_t replay_time(const struct replay *replay);
 
