@@ -24,6 +24,7 @@ struct console {
     struct doorbell *cpu;
     notify_fn *notify;
     atomic_int end_reason; /* 0 until there is one */
+    atomic_bool power_button;
 
     struct worker reader;
     struct mailbox input;
@@ -57,6 +58,10 @@ static size_t filter_keys(struct console *console, uint8_t *keys, size_t count)
             break;
         case KEY_HELP:
             console->notify(ESCAPE_KEYS_HELP);
+            break;
+        case KEY_POWER_BUTTON:
+            console->power_button = true;
+            doorbell_ring(console->cpu);
             break;
         case KEY_QUIT:
             request_end(console, RECOUNT__END_REASON__END_ESCAPE_KEY);
@@ -243,6 +248,11 @@ struct error *console_finish(struct console *console)
 struct mailbox *console_input(struct console *console)
 {
     return &console->input;
+}
+
+bool console_take_power_button(struct console *console)
+{
+    return atomic_exchange(&console->power_button, false);
 }
 
 void console_write(struct console *console, const uint8_t *bytes, size_t size)

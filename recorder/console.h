@@ -29,6 +29,9 @@ struct error *console_finish(struct console *console) MUST_CHECK;
 /* Bytes for the guest. Stdin is not read while too many wait, so none is lost. */
 struct mailbox *console_input(struct console *console);
 
+/* Whether the operator has pressed the power button since the last call. */
+bool console_take_power_button(struct console *console);
+
 /* Output is collected until console_flush(), since waking a thread for each byte is slow. */
 void console_write(struct console *console, const uint8_t *bytes, size_t size);
 void console_flush(struct console *console);

@@ -148,6 +148,16 @@ static bool deliver_console(struct recorder *recorder)
     return true;
 }
 
+static bool deliver_power_button(struct recorder *recorder)
+{
+    if (!console_take_power_button(recorder->console)) {
+        return false;
+    }
+    log_input(recorder, EVENT_POWER_BUTTON, NULL, 0);
+    machine_input_power_button(recorder->machine);
+    return true;
+}
+
 static bool deliver_frame(struct recorder *recorder)
 {
     if (!recorder->network || !network_has_frame(recorder->network) ||
@@ -188,6 +198,7 @@ bool door_deliver(struct recorder *recorder, uint64_t now)
 {
     bool delivered = deliver_timer(recorder, now);
     delivered |= deliver_console(recorder);
+    delivered |= deliver_power_button(recorder);
     for (int i = 0; i < MAX_BURST && (deliver_disk(recorder) || deliver_frame(recorder)); i++) {
         delivered = true;
     }

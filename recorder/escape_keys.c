@@ -15,6 +15,9 @@ enum key_action escape_keys_filter(bool *escaped, uint8_t key)
     case 'x':
     case 'X':
         return KEY_QUIT;
+    case 'p':
+    case 'P':
+        return KEY_POWER_BUTTON;
     case 'h':
     case '?':
         return KEY_HELP;

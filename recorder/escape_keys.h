@@ -3,12 +3,15 @@
 
 #include "base/util.h"
 
-#define ESCAPE_KEYS_HELP "Ctrl-A x stops the guest; Ctrl-A Ctrl-A sends Ctrl-A; Ctrl-A h shows this"
+#define ESCAPE_KEYS_HELP                                                                        \
+    "Ctrl-A x stops the guest; Ctrl-A p presses its power button; Ctrl-A Ctrl-A sends Ctrl-A; " \
+    "Ctrl-A h shows this"
 
 enum key_action {
     KEY_SEND, /* the key is for the guest */
     KEY_IGNORE,
     KEY_HELP,
+    KEY_POWER_BUTTON,
     KEY_QUIT,
 };
 

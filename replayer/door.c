@@ -179,6 +179,9 @@ struct error *replay_door_input(struct replay *replay, const struct event *event
         return input_console(replay, event);
     case EVENT_FRAME:
         return input_frame(replay, event);
+    case EVENT_POWER_BUTTON:
+        machine_input_power_button(replay->machine);
+        return NULL;
     default:
         return input_disk(replay, event);
     }

@@ -10,11 +10,12 @@ import termios
 
 import pytest
 
-from harness import FAILED, recount, start
+from harness import FAILED, Recording, recount, script_output, start
 
 ESCAPE = "\x01"
 LOCAL_MODES = 3
 PROMPT = r"/ # "
+EV_KEY, KEY_POWER = 1, 116  # from linux/input-event-codes.h
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +86,19 @@ def test_escape_key_ends_a_complete_recording(lab, images):
         live = session.finish()
     assert live.status == 0, str(live)
     assert "Ctrl-A" in live.stderr
+    assert recount("replay", path).stdout == live.stdout
+
+
+def test_power_button_reaches_the_guest_and_replays(lab):
+    script = "exec 3</dev/input/event0; echo listening; head -c 24 <&3 | od -An -j16 -N4 -tu2"
+    images = lab.assemble(script, modules=["evdev"])
+    path = lab.new_path("button.rec")
+    with at_a_terminal("record", *images.arguments(), "-o", path) as session:
+        session.expect("listening")
+        session.send(ESCAPE + "p")
+        live = session.finish()
+    assert [int(field) for field in script_output(live.stdout).split()[1:]] == [EV_KEY, KEY_POWER]
+    assert Recording(path, live.stdout).info()["events"]["power-button"] == 1
     assert recount("replay", path).stdout == live.stdout
 
 

@@ -19,9 +19,10 @@ static void test_escape_keys(void **state)
         uint8_t key;
         enum key_action action;
     } keys[] = {
-        {'x', KEY_SEND}, {1, KEY_IGNORE}, {1, KEY_SEND},   {'x', KEY_SEND},
-        {1, KEY_IGNORE}, {'h', KEY_HELP}, {1, KEY_IGNORE}, {'q', KEY_IGNORE},
-        {'x', KEY_SEND}, {1, KEY_IGNORE}, {'x', KEY_QUIT},
+        {'x', KEY_SEND}, {1, KEY_IGNORE},   {1, KEY_SEND},   {'x', KEY_SEND},
+        {1, KEY_IGNORE}, {'h', KEY_HELP},   {1, KEY_IGNORE}, {'p', KEY_POWER_BUTTON},
+        {1, KEY_IGNORE}, {'q', KEY_IGNORE}, {'x', KEY_SEND}, {1, KEY_IGNORE},
+        {'x', KEY_QUIT},
     };
     bool escaped = false;
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
