@@ -87,11 +87,11 @@ static enum cpu_exit run(struct cpu *cpu, struct position limit)
 {
     bool must_step = false;
     for (;;) {
-        if (cpu->observers->hit_count) {
-            return CPU_EXIT_WATCHPOINT;
-        }
         if (cpu->shut_down) {
             return CPU_EXIT_SHUTDOWN;
+        }
+        if (cpu->observers->hit_count) {
+            return CPU_EXIT_WATCHPOINT;
         }
         if (cpu->exit_requested) {
             cpu->exit_requested = false;

@@ -204,6 +204,14 @@ static void test_dma_that_leaves_ram_writes_nothing(void **state)
     assert_memory_equal(pc->ram.bytes, pc->image->memory.bytes, RAM_SIZE);
 }
 
+/* A driver that stopped there would find the machine at its last position, and not yet reset. */
+static void test_watchpoint_does_not_put_off_a_shutdown(void **state)
+{
+    struct pc *pc = pc_of(state);
+    cpu_add_watchpoint(pc->cpu, IDT, GUEST_PAGE_SIZE, ACCESS_READ);
+    assert_int_equal(cpu_run(pc->cpu, POSITION_END), CPU_EXIT_SHUTDOWN);
+}
+
 #define ON_PROGRAM(test, name) \
     cmocka_unit_test_prestate_setup_teardown(test, set_up, tear_down, name)
 #define ON_CALLS(test) ON_PROGRAM(test, "calls_in_the_window")
@@ -220,6 +228,7 @@ int main(void)
         ON_ACCESSES(test_watchpoint_on_writes),
         ON_ACCESSES(test_watchpoint_on_reads),
         ON_ACCESSES(test_watchpoints_nest_and_reach_cached_pages),
+        ON_PROGRAM(test_watchpoint_does_not_put_off_a_shutdown, "triple_fault_from_a_bad_stack"),
         ON_CALLS(test_peeking_changes_nothing),
         ON_CALLS(test_dma_that_leaves_ram_writes_nothing),
     };

@@ -3,6 +3,7 @@
 
 #define RAM_SIZE 0x100000
 #define PAGE_TABLE_ROOT 0x2000
+#define IDT 0xf000
 #define BOOT_STACK 0x20000
 #define KERNEL_CS 0x10
 #define KERNEL_DS 0x18

@@ -47,7 +47,6 @@
 #define SPARE(index) (0x9000 + (index) * PAGE) /* four zeroed pages */
 #define GDT 0xd000
 #define TSS 0xe000
-#define IDT 0xf000
 #define STUBS 0x10000
 #define USER_STACK 0x22000
 #define RING0_STACK 0x24000
