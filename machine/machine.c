@@ -136,6 +136,9 @@ enum machine_stop machine_run(struct machine *machine, struct position limit)
         if (exit == CPU_EXIT_BREAKPOINT || exit == CPU_EXIT_WATCHPOINT) {
             return exit == CPU_EXIT_BREAKPOINT ? MACHINE_BREAKPOINT : MACHINE_WATCHPOINT;
         }
+        if (exit == CPU_EXIT_NO_BRANCH) {
+            return MACHINE_NO_BRANCH;
+        }
         if (exit != CPU_EXIT_REQUESTED && !machine->stop_requested) {
             return exit == CPU_EXIT_HALTED ? MACHINE_IDLE : MACHINE_LIMIT;
         }

@@ -75,6 +75,7 @@ struct machine_host {
 enum machine_stop {
     MACHINE_LIMIT,      /* reached the position that was asked for */
     MACHINE_IDLE,       /* nothing happens until an input arrives; STEPS is 0 */
+    MACHINE_NO_BRANCH,  /* see CPU_EXIT_NO_BRANCH */
     MACHINE_REQUESTED,  /* a callback called machine_request_stop() */
     MACHINE_BREAKPOINT, /* see CPU_EXIT_BREAKPOINT */
     MACHINE_WATCHPOINT, /* see CPU_EXIT_WATCHPOINT */

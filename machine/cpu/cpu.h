@@ -55,6 +55,7 @@ struct cpu_entry {
 enum cpu_exit {
     CPU_EXIT_LIMIT,      /* reached the position that was asked for */
     CPU_EXIT_HALTED,     /* waits in hlt for an interrupt; STEPS is 0 */
+    CPU_EXIT_NO_BRANCH,  /* has gone very far without a branch, and may never reach the limit */
     CPU_EXIT_REQUESTED,  /* a callback called cpu_request_exit() */
     CPU_EXIT_SHUTDOWN,   /* triple fault; only cpu_reset() helps */
     CPU_EXIT_BREAKPOINT, /* about to run a marked instruction; running on executes it */

@@ -4,6 +4,9 @@
 #include "machine/cpu/mmu_engine.h"
 #include "machine/cpu/observers.h"
 
+/* Straight-line code can be endless, so from this many STEPS on the driver gets a turn too. */
+#define LONG_RUN_STEPS 65536
+
 static inline bool events_nmi_is_due(const struct cpu *cpu)
 {
     return cpu->nmi_pending && !cpu->nmi_blocked;

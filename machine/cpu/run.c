@@ -85,6 +85,7 @@ static void step(struct cpu *cpu)
 
 static enum cpu_exit run(struct cpu *cpu, struct position limit)
 {
+    struct position start = cpu->position;
     bool must_step = false;
     for (;;) {
         if (cpu->shut_down) {
@@ -99,6 +100,9 @@ static enum cpu_exit run(struct cpu *cpu, struct position limit)
         }
         if (!position_before(cpu->position, limit)) {
             return CPU_EXIT_LIMIT;
+        }
+        if (cpu->position.steps >= LONG_RUN_STEPS && position_before(start, cpu->position)) {
+            return CPU_EXIT_NO_BRANCH;
         }
         if (take_event(cpu)) {
             continue;

@@ -244,6 +244,9 @@ bool engine_run(struct cpu *cpu, uint64_t branch_limit)
         if (engine->leave != LEAVE_AT_ADDRESS) {
             return engine->leave == LEAVE_EXACT;
         }
+        if (cpu->position.steps >= LONG_RUN_STEPS) {
+            return true;
+        }
         /* Only handlers make events due, and they leave for that. Breakpoints are never chained. */
         if (engine->budget == 0 || observers_may_break(cpu->observers, cpu->rip)) {
             return true;

@@ -212,6 +212,19 @@ static void test_watchpoint_does_not_put_off_a_shutdown(void **state)
     assert_int_equal(cpu_run(pc->cpu, POSITION_END), CPU_EXIT_SHUTDOWN);
 }
 
+/* The program ends at once, and leaves behind it a window of 1 GiB that is all nops. */
+static void test_code_without_a_branch_gives_way(void **state)
+{
+    struct pc *pc = pc_of(state);
+    assert_runs_to_the_end(pc);
+    for (int round = 0; round < 3; round++) {
+        uint64_t steps_before = cpu_position(pc->cpu).steps;
+        assert_int_equal(cpu_run(pc->cpu, POSITION_END), CPU_EXIT_NO_BRANCH);
+        assert_in_range(cpu_position(pc->cpu).steps, steps_before + 1, MIB);
+        assert_int_equal(registers_of(pc).rip, LOWER_WINDOW + cpu_position(pc->cpu).steps);
+    }
+}
+
 #define ON_PROGRAM(test, name) \
     cmocka_unit_test_prestate_setup_teardown(test, set_up, tear_down, name)
 #define ON_CALLS(test) ON_PROGRAM(test, "calls_in_the_window")
@@ -229,6 +242,7 @@ int main(void)
         ON_ACCESSES(test_watchpoint_on_reads),
         ON_ACCESSES(test_watchpoints_nest_and_reach_cached_pages),
         ON_PROGRAM(test_watchpoint_does_not_put_off_a_shutdown, "triple_fault_from_a_bad_stack"),
+        ON_PROGRAM(test_code_without_a_branch_gives_way, "window_of_nops"),
         ON_CALLS(test_peeking_changes_nothing),
         ON_CALLS(test_dma_that_leaves_ram_writes_nothing),
     };

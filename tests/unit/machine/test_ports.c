@@ -178,6 +178,13 @@ static void a_stop_request_is_reported_once(void **state)
     assert_int_equal(machine_run(rig->machine, POSITION_END), MACHINE_LIMIT);
 }
 
+static void endless_straight_code_returns_to_the_driver(void **state)
+{
+    struct rig *rig = *state;
+    rig->cpu->next_exit = CPU_EXIT_NO_BRANCH;
+    assert_int_equal(machine_run(rig->machine, POSITION_END), MACHINE_NO_BRANCH);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -192,6 +199,7 @@ int main(void)
         RIG_TEST(similar_writes_do_not_reset),
         RIG_TEST(no_reboot_makes_a_reset_final),
         RIG_TEST(a_stop_request_is_reported_once),
+        RIG_TEST(endless_straight_code_returns_to_the_driver),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -39,3 +39,19 @@ CASE(accesses_to_the_second_frame)
     mov edi, HOLE
     PAGE_FAULTS(PF_WRITE, HOLE, movsb)
     DONE
+
+CASE(window_of_nops)
+    mov edi, FRAME(0)
+    mov eax, OPCODE_NOP
+    mov ecx, PAGE
+    rep stosb
+    mov edi, WINDOW_PT
+    mov eax, FRAME(0) | OPEN | ACCESSED
+    mov ecx, PAGE / 8
+    rep stosq
+    mov edi, WINDOW_PD
+    mov eax, WINDOW_PT | OPEN
+    mov ecx, PAGE / 8
+    rep stosq
+    DONE
+    jmp r15
