@@ -43,16 +43,17 @@ struct entry_frame {
 /* Also the alternate signal stack, which is how the handler finds it. */
 struct native {
     uint64_t host_fs_base;
+    void *host_stack;
     uint8_t *code;
     uint8_t *data;
     struct outcome *outcome; /* NULL unless a program is running */
-    sigjmp_buf resume;
     stack_t old_stack;
     struct sigaction old_actions[ARRAY_SIZE(fault_signals)];
     uint8_t stack[SIGNAL_STACK_SIZE];
 };
 
-_Noreturn void native_enter(const struct entry_frame *frame, const struct xsave_image *image);
+void native_enter(const struct entry_frame *frame, const struct xsave_image *image,
+                  void **host_stack);
 void native_signal_entry(int number, siginfo_t *info, void *context);
 void native_on_signal(int number, siginfo_t *info, ucontext_t *context, gva_t fs_base,
                       gva_t gs_base);
@@ -117,7 +118,7 @@ void native_on_signal(int number, siginfo_t *info, ucontext_t *context, gva_t fs
         /* A crash of the code under test belongs to the test framework. */
         release_signals(native);
         raise(number);
-        return;
+        abort();
     }
     const greg_t *registers = context->uc_mcontext.gregs;
     for (size_t i = 0; i < GPR_COUNT; i++) {
@@ -131,7 +132,6 @@ void native_on_signal(int number, siginfo_t *info, ucontext_t *context, gva_t fs
     outcome->vector = registers[REG_TRAPNO];
     outcome->error_code = registers[REG_ERR];
     outcome->fault_address = outcome->vector == VECTOR_PF ? registers[REG_CR2] : 0;
-    siglongjmp(native->resume, 1);
 }
 
 static void *map(gva_t address, size_t size, int protection, int flags, int file, off_t offset)
@@ -203,9 +203,7 @@ static void run_until_signal(struct native *native, struct outcome *outcome)
     };
     memcpy(frame.gpr, state->gpr, sizeof(frame.gpr));
     native->outcome = outcome;
-    if (sigsetjmp(native->resume, 0) == 0) {
-        native_enter(&frame, &image);
-    }
+    native_enter(&frame, &image, &native->host_stack);
     native->outcome = NULL;
 }
 

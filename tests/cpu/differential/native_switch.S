@@ -2,9 +2,13 @@
     .intel_syntax noprefix
     .text
 
-/* native_enter(frame, xsave_image): see `struct entry_frame`. */
+/* native_enter(frame, xsave_image, host_stack): see `struct entry_frame`. It returns at a signal. */
     .globl native_enter
 native_enter:
+    .irp reg, rbx, rbp, r12, r13, r14, r15
+    push \reg
+    .endr
+    mov [rdx], rsp
     mov eax, 7 /* x87, SSE and AVX */
     xor edx, edx
     xrstor64 [rsi]
@@ -22,7 +26,7 @@ native_enter:
     .endr
     iretq
 
-/* A signal handler. The alternate stack starts with the thread's own FS base. */
+/* A signal handler. The alternate stack starts with the thread's own FS base and stack pointer. */
     .globl native_signal_entry
 native_signal_entry:
     push 0 /* the kernel leaves AC and NT as the program had them */
@@ -32,9 +36,16 @@ native_signal_entry:
     xor eax, eax
     mov fs, eax
     mov gs, eax
-    mov rax, [rdx + 16] /* uc_stack.ss_sp */
-    mov rax, [rax]
+    mov rbx, [rdx + 16] /* uc_stack.ss_sp */
+    mov rax, [rbx]
     wrfsbase rax
-    jmp native_on_signal
+    push rax /* aligns the stack */
+    call native_on_signal
+    /* Not siglongjmp(), for which AddressSanitizer would read /proc/self/maps each time. */
+    mov rsp, [rbx + 8]
+    .irp reg, r15, r14, r13, r12, rbp, rbx
+    pop \reg
+    .endr
+    ret
 
     .section .note.GNU-stack, "", @progbits
