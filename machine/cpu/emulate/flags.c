@@ -27,18 +27,6 @@ uint64_t flags_changeable(const struct cpu *cpu)
            (cpu->cpl == 0 ? FLAG_IOPL : 0);
 }
 
-void emulate_cld(struct cpu *cpu, const struct insn *insn)
-{
-    (void)insn;
-    cpu->rflags &= ~FLAG_DF;
-}
-
-void emulate_std(struct cpu *cpu, const struct insn *insn)
-{
-    (void)insn;
-    cpu->rflags |= FLAG_DF;
-}
-
 void emulate_cli(struct cpu *cpu, const struct insn *insn)
 {
     (void)insn;

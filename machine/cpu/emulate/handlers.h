@@ -71,7 +71,7 @@ insn_handler emulate_mov_from_debug, emulate_mov_to_debug;
 insn_handler emulate_far_jmp, emulate_far_call, emulate_far_ret, emulate_iret;
 
 /* flags.c */
-insn_handler emulate_cld, emulate_std, emulate_cli, emulate_sti, emulate_clac_stac;
+insn_handler emulate_cli, emulate_sti, emulate_clac_stac;
 insn_handler emulate_pushf, emulate_popf;
 
 /* msr.c */
