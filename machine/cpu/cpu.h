@@ -11,6 +11,12 @@
 
 struct cpu;
 
+/* The MSRs that belong to the local APIC. */
+#define MSR_APIC_BASE 0x1b
+#define MSR_TSC_DEADLINE 0x6e0
+#define MSR_X2APIC_FIRST 0x800
+#define MSR_X2APIC_LAST 0x8ff
+
 /* What lies outside the CPU. */
 struct cpu_board {
     void *context;

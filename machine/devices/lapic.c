@@ -2,10 +2,6 @@
 
 #include "machine/devices/layout.h"
 
-#define MSR_APIC_BASE 0x1b
-#define MSR_TSC_DEADLINE 0x6e0
-#define MSR_X2APIC_FIRST 0x800
-
 #define BASE_BOOT_CPU BIT(8)
 #define BASE_X2APIC BIT(10)
 #define BASE_ENABLED BIT(11)
