@@ -1,4 +1,5 @@
 pkg_check_modules(BPF REQUIRED IMPORTED_TARGET libbpf)
+pkg_check_modules(EXT2FS REQUIRED IMPORTED_TARGET ext2fs)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 
@@ -28,6 +29,13 @@ recount_layer(analyzers
   linux/activity/rules.c
   linux/activity/sockets.c
   linux/activity/stream.c
+  linux/content/block_device.c
+  linux/content/channel.c
+  linux/content/ext4.c
+  linux/content/inode.c
+  linux/content/page_cache.c
+  linux/content/path.c
+  linux/content/peek.c
   linux/kallsyms.c
   linux/kernel.c
   linux/layout.c
@@ -43,5 +51,5 @@ recount_layer(analyzers
 target_include_directories(analyzers PRIVATE ${generated})
 target_link_libraries(analyzers
   PUBLIC base replayer
-  PRIVATE PkgConfig::BPF PkgConfig::XXHASH PkgConfig::ZSTD
+  PRIVATE PkgConfig::BPF PkgConfig::EXT2FS PkgConfig::XXHASH PkgConfig::ZSTD
 )

@@ -1,4 +1,5 @@
 pkg_check_modules(BPF REQUIRED IMPORTED_TARGET libbpf)
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
 recount_unit_test(test_escape SOURCES test_escape.c LIBRARIES base)
 recount_unit_test(test_map SOURCES test_map.c LIBRARIES analyzers)
@@ -6,3 +7,7 @@ recount_unit_test(test_kallsyms SOURCES test_kallsyms.c LIBRARIES analyzers)
 recount_unit_test(test_types SOURCES test_types.c LIBRARIES analyzers PkgConfig::BPF)
 recount_unit_test(test_propagation SOURCES test_propagation.c story.c LIBRARIES analyzers)
 recount_unit_test(test_secrets SOURCES test_secrets.c story.c LIBRARIES analyzers)
+
+add_executable(read_files read_files.c)
+target_link_libraries(read_files PRIVATE analyzers PkgConfig::SODIUM)
+set_target_properties(read_files PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
