@@ -84,6 +84,13 @@ void overlay_destroy(struct overlay *overlay)
     }
 }
 
+void overlay_empty(struct overlay *overlay)
+{
+    tdestroy(overlay->clusters, free);
+    overlay->clusters = NULL;
+    overlay->file_size = 0;
+}
+
 static struct error *read_view(void *context, uint64_t offset, void *data, size_t size)
 {
     const struct overlay *overlay = context;

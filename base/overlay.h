@@ -18,6 +18,9 @@ struct overlay;
 struct error *overlay_create(struct disk_source source, struct overlay **overlay) MUST_CHECK;
 void overlay_destroy(struct overlay *overlay);
 
+/* Forgets every write. */
+void overlay_empty(struct overlay *overlay);
+
 /* The disk as it is now, with every write. */
 struct disk_source overlay_view(struct overlay *overlay);
 

@@ -238,6 +238,11 @@ void machine_restore_state(struct machine *machine, const void *state)
     machine->stop_requested = false;
 }
 
+void machine_load_kernel(struct machine *machine)
+{
+    boot_load(&machine->config, &machine->plan, machine->cpu);
+}
+
 struct cpu *machine_cpu(struct machine *machine)
 {
     return machine->cpu;

@@ -132,6 +132,9 @@ size_t machine_state_size(void);
 void machine_save_state(const struct machine *machine, void *state);
 void machine_restore_state(struct machine *machine, const void *state);
 
+/* Makes RAM of zeros what it was in the new machine. The state must be restored afterwards. */
+void machine_load_kernel(struct machine *machine);
+
 /* For observation only: digests, registers, memory, breakpoints. */
 struct cpu *machine_cpu(struct machine *machine);
 const struct ram *machine_ram(const struct machine *machine);

@@ -10,6 +10,7 @@
 #include "proto/recording.pb-c.h"
 
 #define FORMAT_VERSION 1
+#define LINK_SIZE 32
 #define CHUNK_MAX_MESSAGE_SIZE (16 * MIB)
 
 /* The kinds are the Recount__ChunkKind values. */
@@ -38,6 +39,7 @@ struct chunk {
     chunk_kind kind;
     uint64_t offset;
     uint64_t end;
+    uint8_t link[LINK_SIZE]; /* its hash, which covers everything before it too */
 };
 
 /* Checks the preamble, and stores the offset of the first chunk. */

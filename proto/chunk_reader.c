@@ -165,6 +165,7 @@ static struct error *read_payload(struct chunk_reader *reader, const struct link
     if (memcmp(&link, payload + header->size, LINK_SIZE) != 0) {
         return chunk_damaged(reader, "does not match its hash");
     }
+    memcpy(reader->chunk.link, &link, LINK_SIZE);
     return NULL;
 }
 

@@ -3,7 +3,6 @@
 
 #include "proto/chunk.h"
 
-#define LINK_SIZE 32
 #define MAGIC "\x89RECOUNT"
 #define MAGIC_SIZE 8
 

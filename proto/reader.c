@@ -14,6 +14,8 @@ struct reader {
     struct chunk chunk; /* the last one in sequence; disks read others in between */
     struct recording recording;
     struct batch batch;
+    uint64_t batch_offset;                  /* of the chunk that `batch` holds, or 0 */
+    uint64_t final_batch_offset;            /* as far as a survey found, or 0 */
     uint64_t unmapped[MAX_EXTENTS_PER_MAP]; /* offsets of disk data that awaits its map */
     size_t unmapped_count;
 };
@@ -218,9 +220,24 @@ struct recording *reader_recording(struct reader *reader)
     return &reader->recording;
 }
 
+static struct error *decode_batch(struct reader *reader)
+{
+    reader->batch_offset = 0;
+    struct error *error = batch_decode(&reader->batch, reader->chunks);
+    if (error) {
+        return error;
+    }
+    uint64_t slice_count = checks_slice_count(reader->recording.config->memory_size);
+    if (reader->batch.mark.check.memory_slice >= slice_count) {
+        return chunk_damaged(reader->chunks, "checks memory that the machine does not have");
+    }
+    reader->batch_offset = reader->chunk.offset;
+    return NULL;
+}
+
 static struct error *take_batch(struct reader *reader)
 {
-    struct error *error = batch_decode(&reader->batch, reader->chunks);
+    struct error *error = decode_batch(reader);
     if (error) {
         return error;
     }
@@ -229,9 +246,6 @@ static struct error *take_batch(struct reader *reader)
     if (reader->batch.origin != previous->position.branches ||
         position_before(mark->position, previous->position) || mark->elapsed < previous->elapsed) {
         return chunk_damaged(reader->chunks, "does not follow from the one before");
-    }
-    if (mark->check.memory_slice >= checks_slice_count(reader->recording.config->memory_size)) {
-        return chunk_damaged(reader->chunks, "checks memory that the machine does not have");
     }
     *previous = *mark;
     return NULL;
@@ -287,4 +301,72 @@ struct error *reader_next(struct reader *reader, const struct batch **batch)
     error = take_batch(reader);
     *batch = error ? NULL : &reader->batch;
     return error;
+}
+
+struct reader_place reader_place(const struct reader *reader)
+{
+    struct reader_place place = {.offset = reader->chunk.offset};
+    memcpy(place.link, reader->chunk.link, LINK_SIZE);
+    return place;
+}
+
+static struct error *reread(struct reader *reader, const struct reader_place *place)
+{
+    if (reader->chunk.offset == place->offset && reader->batch_offset == place->offset) {
+        return NULL;
+    }
+    reader->batch_offset = 0;
+    struct error *error = chunk_read(reader->chunks, place->offset, &reader->chunk);
+    if (error) {
+        return error;
+    }
+    if (memcmp(reader->chunk.link, place->link, LINK_SIZE) != 0) {
+        return chunk_damaged(reader->chunks, "has changed since it was first read");
+    }
+    return reader->chunk.kind == RECOUNT__CHUNK_KIND__CHUNK_EVENTS ? decode_batch(reader) : NULL;
+}
+
+struct error *reader_return(struct reader *reader, const struct reader_place *place,
+                            const struct batch **batch)
+{
+    struct recording *recording = &reader->recording;
+    chunk_free_message(recording->end);
+    recording->end = NULL;
+    struct error *error = reread(reader, place);
+    *batch = reader->batch_offset ? &reader->batch : NULL;
+    recording->last_mark = *batch ? reader->batch.mark : (struct mark){0};
+    recording->log_bytes = reader->chunk.end - recording->image_bytes;
+    return error;
+}
+
+void reader_survey(struct reader *reader, uint8_t link[LINK_SIZE])
+{
+    struct chunk chunk = reader->chunk;
+    struct error *error = NULL;
+    while (!error) {
+        if (chunk.kind == RECOUNT__CHUNK_KIND__CHUNK_EVENTS) {
+            reader->final_batch_offset = chunk.offset;
+        }
+        memcpy(link, chunk.link, LINK_SIZE);
+        error = chunk_read(reader->chunks, chunk.end, &chunk);
+    }
+    /* Whoever reads on will meet it again. */
+    error_free(error);
+}
+
+uint64_t reader_final_branches(struct reader *reader)
+{
+    if (!reader->final_batch_offset) {
+        return 0;
+    }
+    struct chunk chunk;
+    struct batch batch = {0};
+    struct error *error = chunk_read(reader->chunks, reader->final_batch_offset, &chunk);
+    if (!error && chunk.kind == RECOUNT__CHUNK_KIND__CHUNK_EVENTS) {
+        error = batch_decode(&batch, reader->chunks);
+    }
+    uint64_t branches = error ? 0 : batch.mark.position.branches;
+    error_free(error);
+    batch_free(&batch);
+    return branches;
 }

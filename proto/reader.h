@@ -35,5 +35,26 @@ struct recording *reader_recording(struct reader *reader);
 /* Gives the next batch, valid until the next call, or NULL at the end of a complete recording. */
 struct error *reader_next(struct reader *reader, const struct batch **batch) MUST_CHECK;
 
+/* A place in the log: after the batch that was given last, or before the first. */
+struct reader_place {
+    uint64_t offset;
+    uint8_t link[LINK_SIZE];
+};
+
+struct reader_place reader_place(const struct reader *reader);
+
+/* Goes to a place that a reader of the same recording was at, and gives its batch, if any. */
+struct error *reader_return(struct reader *reader, const struct reader_place *place,
+                            const struct batch **batch) MUST_CHECK;
+
+/*
+ * Checks the hashes of the rest of the file without moving, and gives the last that is right. That
+ * link identifies all that can be replayed.
+ */
+void reader_survey(struct reader *reader, uint8_t link[LINK_SIZE]);
+
+/* After a survey: the branch count of the last mark, or 0 if there is none. */
+uint64_t reader_final_branches(struct reader *reader);
+
 /* "power-off", "reset", "escape-key", "signal" or "console-closed". NULL if it is none. */
 const char *end_reason_name(Recount__EndReason reason);

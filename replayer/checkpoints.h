@@ -3,7 +3,8 @@
  *
  * As a replay runs it takes checkpoints: the CPU, the devices, the log's place, and the memory and
  * disk blocks that changed. They are thinned to fit a budget, and kept between runs in a cache
- * outside the recording. A cache that is stale or damaged is rebuilt.
+ * outside the recording. A cache that is stale or damaged is rebuilt, and one that cannot be
+ * written is bypassed. Seeking needs checkpoints enabled, and is not for a hook to do.
  */
 #pragma once
 
@@ -14,6 +15,8 @@ struct checkpoint_options {
     const char *cache_directory;
     bool no_cache; /* keep nothing between runs */
     uint64_t memory_budget;
+    uint64_t cache_size;      /* of the whole directory */
+    uint64_t branch_interval; /* spaces checkpoints by branches, in place of the time they take */
     /* Asked every few milliseconds during replay_seek() and replay_run(). True stops them. */
     bool (*is_interrupted)(void *context);
     void *context;
@@ -35,3 +38,12 @@ struct error *replay_step_back(struct replay *replay) MUST_CHECK;
 
 /* The latest position strictly before `position` that a seek reaches without running. */
 struct position replay_checkpoint_before(const struct replay *replay, struct position position);
+
+struct checkpoint_summary {
+    size_t count;
+    uint64_t memory_bytes;
+    uint64_t cache_bytes;
+    const char *cache_problem; /* why new checkpoints do not reach the cache, or NULL */
+};
+
+struct checkpoint_summary replay_summarize_checkpoints(const struct replay *replay);

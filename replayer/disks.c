@@ -16,8 +16,9 @@ struct error *replay_disks_open(struct replay_disks *disks, struct recording *re
 {
     struct error *error = NULL;
     disks->stored = recording->disks;
+    disks->history.stored = recording->disks;
     for (size_t i = 0; i < recording->config->n_disk_sizes && !error; i++) {
-        error = overlay_create(stored_disk_source(&disks->stored[i]), &disks->overlays[i]);
+        error = overlay_create(disk_history_source(&disks->history, i), &disks->overlays[i]);
     }
     return error;
 }
@@ -37,12 +38,18 @@ void replay_disks_close(struct replay_disks *disks)
     for (size_t i = 0; i < RECORDING_MAX_DISKS; i++) {
         overlay_destroy(disks->overlays[i]);
     }
+    disk_history_free(&disks->history);
     buffer_free(&disks->read_data);
+}
+
+static size_t data_size_of(const struct disk_request *request)
+{
+    return request->operation == DISK_WRITE ? request->size : 0;
 }
 
 void replay_disks_submit(struct replay_disks *disks, const struct disk_request *request)
 {
-    size_t data_size = request->operation == DISK_WRITE ? request->size : 0;
+    size_t data_size = data_size_of(request);
     struct pending_request *pending = alloc_resize(NULL, sizeof(*pending) + data_size, 1);
     *pending = (struct pending_request){.request = *request};
     pending->request.data = pending->data;
@@ -61,6 +68,7 @@ struct error *replay_disks_cut_short(struct replay_disks *disks, size_t written)
     if (request->operation == DISK_WRITE) {
         size_t size = min_u64(written, request->size);
         disk_digest_note_write(&disks->stored[request->disk].digest, request->offset, size);
+        disk_history_note_write(&disks->history, request->disk, request->offset, size);
         error = overlay_write(disks->overlays[request->disk], request->offset, request->data, size,
                               &written);
     }
@@ -90,4 +98,30 @@ struct error *replay_disks_digest(struct replay_disks *disks, size_t disk,
 {
     return disk_digest_compute(&disks->stored[disk].digest, overlay_view(disks->overlays[disk]),
                                digest);
+}
+
+void replay_disks_save_requests(const struct replay_disks *disks, struct buffer *saved)
+{
+    for (const struct pending_request *pending = disks->oldest; pending; pending = pending->next) {
+        struct disk_request request = pending->request;
+        request.data = NULL;
+        buffer_append(saved, &request, sizeof(request));
+        buffer_append(saved, pending->data, data_size_of(&request));
+    }
+}
+
+void replay_disks_restore_requests(struct replay_disks *disks, struct cursor *saved)
+{
+    while (disks->oldest) {
+        drop_oldest(disks);
+    }
+    for (size_t i = 0; i < RECORDING_MAX_DISKS && disks->overlays[i]; i++) {
+        overlay_empty(disks->overlays[i]);
+    }
+    while (cursor_remaining(saved)) {
+        struct disk_request request;
+        memcpy(&request, cursor_take(saved, sizeof(request)), sizeof(request));
+        request.data = cursor_take(saved, data_size_of(&request));
+        replay_disks_submit(disks, &request);
+    }
 }

@@ -1,17 +1,20 @@
 /*
- * The disks of a replay: the recording's images under an overlay. A request waits in a queue until
- * the log says how it ended, and is carried out then.
+ * The disks of a replay: overlays on what they held at a checkpoint, which at first is the
+ * recording's images. A request waits in a queue until the log says how it ended, and is carried
+ * out then.
  */
 #pragma once
 
+#include "base/cursor.h"
 #include "machine/machine.h"
-#include "proto/reader.h"
+#include "replayer/disk_history.h"
 
 struct pending_request;
 
 /* A zeroed struct may be closed. */
 struct replay_disks {
     struct stored_disk *stored; /* borrowed from the reader */
+    struct disk_history history;
     struct overlay *overlays[RECORDING_MAX_DISKS];
     struct pending_request *oldest;
     struct pending_request *newest;
@@ -36,3 +39,7 @@ struct error *replay_disks_cut_short(struct replay_disks *disks, size_t written)
 
 struct error *replay_disks_digest(struct replay_disks *disks, size_t disk,
                                   uint8_t digest[DISK_DIGEST_SIZE]) MUST_CHECK;
+
+/* For checkpoints. Restoring also empties the overlays, and reads `saved` to its end. */
+void replay_disks_save_requests(const struct replay_disks *disks, struct buffer *saved);
+void replay_disks_restore_requests(struct replay_disks *disks, struct cursor *saved);

@@ -84,7 +84,7 @@ static void write_console(void *context, const uint8_t *bytes, size_t size)
 {
     struct replay *replay = context;
     checks_add_console(&replay->checks, bytes, size);
-    if (replay->options.write_console) {
+    if (replay->options.write_console && replay->mode == REPLAY_OBSERVED) {
         replay->options.write_console(replay->options.context, bytes, size);
     }
 }

@@ -23,8 +23,18 @@ struct hook {
     void *context;
 };
 
+static void arm(struct cpu *cpu, const struct hook *hook)
+{
+    if (hook->kind == HOOK_INSTRUCTION) {
+        cpu_add_breakpoint(cpu, hook->where);
+    } else if (hook->kind == HOOK_MEMORY) {
+        cpu_add_watchpoint(cpu, hook->where, hook->size, hook->access);
+    }
+}
+
 static struct hook *add(struct replay *replay, struct hook hook)
 {
+    arm(machine_cpu(replay->machine), &hook);
     struct hook_list *hooks = &replay->hooks;
     hooks->items = alloc_grow(hooks->items, &hooks->capacity, hooks->count + 1, sizeof(void *));
     return hooks->items[hooks->count++] = alloc_copy(&hook, sizeof(hook));
@@ -33,7 +43,6 @@ static struct hook *add(struct replay *replay, struct hook hook)
 struct hook *hook_instruction(struct replay *replay, gva_t address, hook_fn *callback,
                               void *context)
 {
-    cpu_add_breakpoint(machine_cpu(replay->machine), address);
     return add(replay,
                (struct hook){HOOK_INSTRUCTION, address, .callback = callback, .context = context});
 }
@@ -41,7 +50,6 @@ struct hook *hook_instruction(struct replay *replay, gva_t address, hook_fn *cal
 struct hook *hook_memory(struct replay *replay, gva_t address, uint64_t size, enum access access,
                          memory_hook_fn *callback, void *context)
 {
-    cpu_add_watchpoint(machine_cpu(replay->machine), address, size, access);
     return add(replay, (struct hook){HOOK_MEMORY, address, size, access,
                                      .memory_callback = callback, .context = context});
 }
@@ -59,17 +67,35 @@ struct hook *hook_reboot(struct replay *replay, hook_fn *callback, void *context
     return add(replay, (struct hook){HOOK_REBOOT, .callback = callback, .context = context});
 }
 
-void hook_remove(struct replay *replay, struct hook *hook)
+static void disarm(struct cpu *cpu, const struct hook *hook)
 {
-    assert(hook->kind != HOOK_REMOVED);
-    struct cpu *cpu = machine_cpu(replay->machine);
     if (hook->kind == HOOK_INSTRUCTION) {
         cpu_remove_breakpoint(cpu, hook->where);
     } else if (hook->kind == HOOK_MEMORY) {
         cpu_remove_watchpoint(cpu, hook->where, hook->size, hook->access);
     }
+}
+
+void hook_remove(struct replay *replay, struct hook *hook)
+{
+    assert(hook->kind != HOOK_REMOVED);
+    disarm(machine_cpu(replay->machine), hook);
     hook->kind = HOOK_REMOVED;
     replay->hooks.has_removed = true;
+}
+
+void hooks_disarm(struct replay *replay)
+{
+    for (size_t i = 0; i < replay->hooks.count; i++) {
+        disarm(machine_cpu(replay->machine), replay->hooks.items[i]);
+    }
+}
+
+void hooks_arm(struct replay *replay)
+{
+    for (size_t i = 0; i < replay->hooks.count; i++) {
+        arm(machine_cpu(replay->machine), replay->hooks.items[i]);
+    }
 }
 
 static void sweep(struct hook_list *hooks)

@@ -1,6 +1,7 @@
 #include "replayer/state.h"
 
 #include "base/alloc.h"
+#include "replayer/timeline.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -89,6 +90,7 @@ void replay_close(struct replay *replay)
     if (!replay) {
         return;
     }
+    timeline_destroy(replay->timeline);
     if (replay->machine) {
         machine_destroy(replay->machine);
     }
@@ -154,7 +156,11 @@ static struct position earlier(struct position a, struct position b)
 static struct error *run_machine(struct replay *replay, struct position logged,
                                  struct position limit)
 {
-    limit = earlier(limit, (struct position){replay->hooks.next_branch_count, 0});
+    bool is_observed = replay->mode == REPLAY_OBSERVED;
+    if (is_observed) {
+        limit = earlier(limit, (struct position){replay->hooks.next_branch_count, 0});
+    }
+    limit = earlier(limit, seek_next_pause(replay));
     enum machine_stop stop = machine_run(replay->machine, limit);
     if (stop == MACHINE_POWER_OFF || stop == MACHINE_RESET) {
         replay->final_stop = stop;
@@ -164,23 +170,28 @@ static struct error *run_machine(struct replay *replay, struct position logged,
                                "the guest waits for an input, and the log's next is at %" PRIu64,
                                logged.branches);
     }
-    if (!replay->difference) {
+    if (is_observed && !replay->difference) {
         hooks_fire_for_stop(replay, stop);
     }
     return NULL;
 }
 
+static struct position next_record_position(const struct replay *replay)
+{
+    const struct batch *batch = replay->batch;
+    if (replay->next_input == batch->count) {
+        return batch->mark.position;
+    }
+    return (struct position){batch->events[replay->next_input].branches, 0};
+}
+
 /* Does one thing: loads a batch, takes a record, or runs the machine towards the next. */
 static struct error *advance(struct replay *replay, struct position target)
 {
-    const struct batch *batch = replay->batch;
-    if (!batch) {
+    if (!replay->batch) {
         return load_batch(replay);
     }
-    bool at_mark = replay->next_input == batch->count;
-    struct position logged = at_mark
-                                 ? batch->mark.position
-                                 : (struct position){batch->events[replay->next_input].branches, 0};
+    struct position logged = next_record_position(replay);
     struct position position = replay_position(replay);
     if (position_equal(position, logged)) {
         return take_record(replay);
@@ -195,11 +206,13 @@ static struct error *advance(struct replay *replay, struct position target)
     return run_machine(replay, logged, earlier(logged, target));
 }
 
-static struct error *set_time_limit(struct replay *replay, struct replay_target target)
+struct error *replay_resolve(const struct replay *replay, struct replay_target target,
+                             struct destination *destination)
 {
     uint64_t start = target.kind == TARGET_UNIX_TIME ? replay->recording->start_time : 0;
     bool is_time = target.kind == TARGET_UNIX_TIME || target.kind == TARGET_ELAPSED;
-    replay->time_limit = is_time ? max_u64(target.nanoseconds, start) - start : UINT64_MAX;
+    destination->position = target.kind == TARGET_POSITION ? target.position : POSITION_END;
+    destination->elapsed = is_time ? max_u64(target.nanoseconds, start) - start : UINT64_MAX;
     /* Times are printed rounded down, so the start itself can come back a little early. */
     if (is_time && target.nanoseconds < start - start % NS_PER_SECOND) {
         return error_new(ERROR_FAILED, "the time that was asked for is before the recording's "
@@ -208,15 +221,21 @@ static struct error *set_time_limit(struct replay *replay, struct replay_target 
     return NULL;
 }
 
-static bool should_return(const struct replay *replay, struct position target)
+/* Whether the log has nothing more at this position. A stopped machine still has its end. */
+static bool is_settled(const struct replay *replay)
 {
-    if (replay->failure || replay->complete || replay->stop_requested) {
+    return replay->batch && replay->final_stop == MACHINE_LIMIT &&
+           !position_equal(replay_position(replay), next_record_position(replay));
+}
+
+static bool should_return(const struct replay *replay, struct destination destination)
+{
+    if (replay->failure || replay->complete) {
         return true;
     }
-    /* A stopped machine stays where it is, so the checks of its end may as well be made. */
-    return replay->final_stop == MACHINE_LIMIT &&
-           (!position_before(replay_position(replay), target) ||
-            replay_elapsed(replay) >= replay->time_limit);
+    return is_settled(replay) && (replay->stop_requested ||
+                                  !position_before(replay_position(replay), destination.position) ||
+                                  replay_elapsed(replay) >= destination.elapsed);
 }
 
 static void fail(struct replay *replay, struct error *error)
@@ -231,23 +250,44 @@ static void fail(struct replay *replay, struct error *error)
     replay->failure = error;
 }
 
-struct error *replay_run(struct replay *replay, struct replay_target target)
+void replay_go(struct replay *replay, struct destination destination)
 {
-    struct error *error = set_time_limit(replay, target);
-    if (error) {
-        return error;
+    replay->time_limit = destination.elapsed;
+    for (;;) {
+        seek_repair(replay);
+        if (replay->mode == REPLAY_OBSERVED) {
+            hooks_fire_due(replay);
+        }
+        if (should_return(replay, destination)) {
+            return;
+        }
+        fail(replay, advance(replay, destination.position));
+        if (is_settled(replay)) {
+            seek_attend(replay);
+        }
     }
-    struct position limit = target.kind == TARGET_POSITION ? target.position : POSITION_END;
-    replay->stop_requested = false;
-    for (hooks_fire_due(replay); !should_return(replay, limit); hooks_fire_due(replay)) {
-        fail(replay, advance(replay, limit));
-    }
+}
+
+struct error *replay_outcome(struct replay *replay)
+{
     if (replay->failure) {
         return error_new(replay->failure->kind, "%s", replay->failure->message);
     }
-    error = replay->stop_error;
+    struct error *error = replay->stop_error;
     replay->stop_error = NULL;
     return error;
+}
+
+struct error *replay_run(struct replay *replay, struct replay_target target)
+{
+    struct destination destination;
+    struct error *error = replay_resolve(replay, target, &destination);
+    if (error) {
+        return error;
+    }
+    replay->stop_requested = false;
+    replay_go(replay, destination);
+    return replay_outcome(replay);
 }
 
 void replay_stop(struct replay *replay, struct error *error)

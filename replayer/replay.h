@@ -40,6 +40,9 @@ void replay_close(struct replay *replay);
  * Runs forward, calling hooks, and succeeds at `target`, at the end of a complete recording, or
  * where a hook asked to stop. Otherwise the error's kind says how the replay ended: truncated,
  * diverged or damaged. The guest's state can be read afterwards in every case.
+ *
+ * Wherever it returns, all that the log has at that position has been applied and checked, so the
+ * state at a position is the same however the replay came there.
  */
 struct error *replay_run(struct replay *replay, struct replay_target target) MUST_CHECK;
 

@@ -1,6 +1,7 @@
 /*
  * A replay's state, shared by set-up and the loop (replay.c), the machine's door (door.c), the
- * hooks (hooks.c) and the readers of guest state (inspect.c). Private to this folder.
+ * hooks (hooks.c), the readers of guest state (inspect.c) and seeking (seek.c, timeline.c and
+ * snapshot.c). Private to this folder.
  */
 #pragma once
 
@@ -16,6 +17,18 @@ struct hook_list {
     uint64_t next_branch_count; /* of the earliest such hook, or UINT64_MAX */
 };
 
+enum replay_mode {
+    REPLAY_OBSERVED,
+    REPLAY_SEEKING,               /* no hook fires, and the console is silent */
+    REPLAY_SEEKING_TO_THE_FINISH, /* nor can it be interrupted */
+};
+
+/* A run ends at whichever comes first. */
+struct destination {
+    struct position position;
+    uint64_t elapsed;
+};
+
 struct replay {
     struct replay_options options;
     struct reader *reader;
@@ -23,6 +36,8 @@ struct replay {
     struct machine *machine;
     struct replay_disks disks;
     struct hook_list hooks;
+    struct timeline *timeline; /* NULL without checkpoints */
+    enum replay_mode mode;
 
     const struct batch *batch; /* NULL between two */
     size_t next_event;
@@ -41,6 +56,22 @@ struct replay {
     struct replay_digests digests;
 };
 
+/* The three parts of replay_run(). */
+struct error *replay_resolve(const struct replay *replay, struct replay_target target,
+                             struct destination *destination) MUST_CHECK;
+void replay_go(struct replay *replay, struct destination destination);
+struct error *replay_outcome(struct replay *replay) MUST_CHECK;
+
+/* A run stops the machine at the next pause, and lets checkpoints and interruptions happen. */
+struct position seek_next_pause(const struct replay *replay);
+void seek_attend(struct replay *replay);
+
+/*
+ * If a checkpoint has turned out to be damaged, comes to the current position again from the start,
+ * unobserved, and returns true. Whatever failed to read a disk may then try again.
+ */
+bool seek_repair(struct replay *replay);
+
 /* The callbacks by which the machine asks. */
 struct machine_host replay_door_host(struct replay *replay);
 
@@ -58,5 +89,9 @@ void hooks_fire_for_stop(struct replay *replay, enum machine_stop stop);
 
 /* Calls the hooks whose branch count has been reached. */
 void hooks_fire_due(struct replay *replay);
+
+/* Take the hooks' breakpoints and watchpoints out of the CPU, and put them back. */
+void hooks_disarm(struct replay *replay);
+void hooks_arm(struct replay *replay);
 
 void hooks_free(struct hook_list *hooks);

@@ -14,11 +14,16 @@ void cpu_save_state(const struct cpu *cpu, void *state)
     memcpy(state, cpu, cpu_state_size());
 }
 
+void cpu_forget_breakpoint_report(struct cpu *cpu)
+{
+    cpu->observers->reported_at = POSITION_END;
+}
+
 void cpu_restore_state(struct cpu *cpu, const void *state)
 {
     memcpy(cpu, state, cpu_state_size());
     cpu->exit_requested = false;
-    cpu->observers->reported_at = POSITION_END;
+    cpu_forget_breakpoint_report(cpu);
     mmu_paging_changed(cpu);
     mmu_debug_registers_changed(cpu);
 }

@@ -131,5 +131,8 @@ void cpu_remove_breakpoint(struct cpu *cpu, gva_t address);
 void cpu_add_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum access access);
 void cpu_remove_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum access access);
 
+/* Lets a breakpoint that has been reported at this position stop the next run again. */
+void cpu_forget_breakpoint_report(struct cpu *cpu);
+
 /* After CPU_EXIT_WATCHPOINT: the accesses that touched a watched range, and how many. */
 size_t cpu_watch_hits(const struct cpu *cpu, const struct watch_hit **hits);

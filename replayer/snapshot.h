@@ -1,0 +1,41 @@
+/* Saving all of a replay's state in a block store, and bringing it back. Private to this folder. */
+#pragma once
+
+#include "base/guest.h"
+#include "replayer/block_tree.h"
+
+struct replay;
+
+/* It owns its references. A zeroed struct is the start of the recording, which needs no store. */
+struct snapshot {
+    struct position position;
+    uint64_t elapsed;
+    uint64_t state_size;
+    struct block_ref state; /* the machine, the log's place, and pending disk requests */
+    struct block_ref ram;
+    struct block_ref disks;
+};
+
+/* Knows how a replay differs from the snapshot that was taken or restored last. */
+struct snapshotter {
+    struct replay *replay;
+    struct block_store *store;
+    struct buffer first_state;
+    struct block_ref state;
+    struct block_ref ram;
+    uint64_t *written_pages;
+};
+
+/* The replay has not run yet. */
+void snapshotter_init(struct snapshotter *snapshotter, struct replay *replay,
+                      struct block_store *store);
+void snapshotter_free(struct snapshotter *snapshotter);
+
+/* The replay is within a batch and can go on. False if the store is full or damaged. */
+bool snapshot_take(struct snapshotter *snapshotter, bool lasting,
+                   struct snapshot *snapshot) MUST_CHECK;
+
+/* False if the store is damaged, and then only the start can be restored, which cannot fail. */
+bool snapshot_restore(struct snapshotter *snapshotter, const struct snapshot *snapshot);
+
+void snapshot_release(struct block_store *store, struct snapshot *snapshot);
