@@ -23,6 +23,23 @@ static bool is_off_limits(gva_t address)
            native_is_exposed(address);
 }
 
+static bool gathers_off_limits(const struct instruction *instruction,
+                               const ZydisDecodedOperand *operand, const struct snapshot *state)
+{
+    const union vector_register *indices = &state->fpu.ymm[ZydisRegisterGetId(operand->mem.index)];
+    bool is_wide = instruction_is(instruction, "*gatherq*");
+    size_t count = is_wide ? ARRAY_SIZE(indices->u64) : ARRAY_SIZE(indices->u32);
+    for (size_t i = 0; i < count; i++) {
+        ZydisDecodedOperand element = *operand;
+        uint64_t index = is_wide ? indices->u64[i] : (uint64_t)(int32_t)indices->u32[i];
+        element.mem.disp.value = (int64_t)(operand->mem.disp.value + index * operand->mem.scale);
+        if (is_off_limits(operand_address(instruction, &element, state))) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool reaches_off_limits(const struct instruction *instruction, const struct snapshot *state)
 {
     for (size_t i = 0; i < instruction->info.operand_count; i++) {
@@ -33,7 +50,9 @@ static bool reaches_off_limits(const struct instruction *instruction, const stru
         gva_t address = operand_address(instruction, operand, state);
         /* Whether a flat segment's limit stops this is up to the processor (SDM 3, 5.3). */
         bool wraps = !state->in_64bit_mode && address + operand->size / 8 > 4 * GIB;
-        if (wraps || is_off_limits(address)) {
+        bool is_gather = operand->mem.type == ZYDIS_MEMOP_TYPE_VSIB;
+        if (wraps || (is_gather ? gathers_off_limits(instruction, operand, state)
+                                : is_off_limits(address))) {
             return true;
         }
     }
