@@ -11,30 +11,42 @@
 #define UPDATE_INTERVAL (NS_PER_SECOND / 4)
 #define ERASE_LINE "\r\033[K"
 
-static void update(void *context)
+void progress_show(struct progress *progress)
 {
-    struct progress *progress = context;
     struct replay *replay = progress->replay;
     uint64_t now = clock_monotonic();
-    if (now >= progress->next_update) {
+    if (progress->is_wanted && now >= progress->next_update) {
         fflush(stdout);
         fprintf(stderr, ERASE_LINE "%s: %s, position %s", progress->activity,
                 time_text(replay_time(replay)).text, position_text(replay_position(replay)).text);
         progress->visible = true;
         progress->next_update = now + UPDATE_INTERVAL;
     }
+}
+
+static void update(void *context)
+{
+    struct progress *progress = context;
+    struct replay *replay = progress->replay;
+    progress_show(progress);
     hook_branch_count(replay, replay_position(replay).branches + BRANCHES_PER_CHECK, update,
                       progress);
 }
 
-void progress_start(struct progress *progress, struct replay *replay, const char *activity)
+void progress_prepare(struct progress *progress, struct replay *replay, const char *activity)
 {
     *progress = (struct progress){
         .replay = replay,
         .activity = activity,
         .next_update = clock_monotonic() + UPDATE_INTERVAL,
+        .is_wanted = isatty(STDERR_FILENO),
     };
-    if (isatty(STDERR_FILENO)) {
+}
+
+void progress_start(struct progress *progress, struct replay *replay, const char *activity)
+{
+    progress_prepare(progress, replay, activity);
+    if (progress->is_wanted) {
         update(progress);
     }
 }

@@ -7,6 +7,7 @@ struct progress {
     struct replay *replay;
     const char *activity;
     uint64_t next_update; /* on the host's monotonic clock */
+    bool is_wanted;
     bool visible;
 };
 
@@ -15,3 +16,7 @@ void progress_start(struct progress *progress, struct replay *replay, const char
 
 /* Erases the line. Call it before printing anything else, and after the run. */
 void progress_clear(struct progress *progress);
+
+/* For a seek, where no hook fires: a line that its caller keeps current with progress_show(). */
+void progress_prepare(struct progress *progress, struct replay *replay, const char *activity);
+void progress_show(struct progress *progress);

@@ -3,6 +3,18 @@
 #include "cli/confine.h"
 #include "proto/reader.h"
 
+const struct option_spec checkpoint_option_specs[] = {
+    {"cache-dir", "DIR", option_string, offsetof(struct checkpoint_options, cache_directory),
+     .help = "where checkpoints are kept between runs\n(default: $XDG_CACHE_HOME/recount)"},
+    {"no-cache", NULL, option_flag, offsetof(struct checkpoint_options, no_cache),
+     .help = "neither use nor keep checkpoints of other runs"},
+    {"cache-size", "SIZE", option_size, offsetof(struct checkpoint_options, cache_size),
+     .help = "the most that the cache may hold, and twice what\none recording may (default: 8G)"},
+    {"checkpoint-memory", "SIZE", option_size, offsetof(struct checkpoint_options, memory_budget),
+     .help = "memory for checkpoints (default: 128M)"},
+    {0},
+};
+
 struct error *reading_open(const char *path, struct reader **reader)
 {
     struct error *error = reader_open(path, reader);
@@ -16,6 +28,14 @@ struct error *reading_open_replay(const char *path, const struct engine_settings
                                   void (*write_console)(void *, const uint8_t *, size_t),
                                   struct replay **replay)
 {
+    return reading_open_seekable(path, engine, write_console, NULL, replay);
+}
+
+struct error *reading_open_seekable(const char *path, const struct engine_settings *engine,
+                                    void (*write_console)(void *, const uint8_t *, size_t),
+                                    const struct checkpoint_options *checkpoints,
+                                    struct replay **replay)
+{
     struct replay_options options = {
         .write_console = write_console,
         .code_cache_bytes = engine->code_cache_bytes,
@@ -25,6 +45,9 @@ struct error *reading_open_replay(const char *path, const struct engine_settings
     struct error *error = engine_check_built(engine->engine);
     if (!error) {
         error = replay_open(path, &options, replay);
+    }
+    if (!error && checkpoints) {
+        error = replay_enable_checkpoints(*replay, checkpoints);
     }
     if (!error) {
         confine(SANDBOX_REPLAY);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "replayer/replay.h"
+#include "replayer/checkpoints.h"
 
 struct reader;
 
@@ -13,6 +13,15 @@ struct error *reading_open(const char *path, struct reader **reader) MUST_CHECK;
 struct error *reading_open_replay(const char *path, const struct engine_settings *engine,
                                   void (*write_console)(void *, const uint8_t *, size_t),
                                   struct replay **replay) MUST_CHECK;
+
+/* --cache-dir, --no-cache, --cache-size and --checkpoint-memory, into struct checkpoint_options. */
+extern const struct option_spec checkpoint_option_specs[];
+
+/* The same for a replay that can seek. NULL `checkpoints` gives one that cannot. */
+struct error *reading_open_seekable(const char *path, const struct engine_settings *engine,
+                                    void (*write_console)(void *, const uint8_t *, size_t),
+                                    const struct checkpoint_options *checkpoints,
+                                    struct replay **replay) MUST_CHECK;
 
 /* "complete", "truncated" or "damaged", from how reading ended. NULL for any other failure. */
 const char *reading_status(const struct error *error);

@@ -6,20 +6,40 @@
 #include "replayer/digests.h"
 #include "replayer/hooks.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
 /* Often enough that a reader of the console sees no delay. */
 #define BRANCHES_PER_FLUSH (UINT64_C(1) << 22)
 
+struct starting_point {
+    struct replay_target target;
+    bool is_given;
+};
+
 struct replay_settings {
+    struct starting_point at;
+    bool builds_index;
+    struct checkpoint_options checkpoints;
     struct replay_target until;
     struct engine_settings engine;
 };
 
+static struct error *option_starting_point(const char *text, void *field)
+{
+    struct starting_point *point = field;
+    point->is_given = true;
+    return option_position(text, &point->target);
+}
+
 static const struct option_spec replay_options[] = {
+    {"at", "POS", option_starting_point, offsetof(struct replay_settings, at),
+     .help = "start there, from a checkpoint if there is one"},
     {"until", "POS", option_position, offsetof(struct replay_settings, until),
      .help = "stop there\n" POSITION_HELP},
+    {"index", NULL, option_flag, offsetof(struct replay_settings, builds_index),
+     .help = "keep checkpoints, so that later seeks are quick"},
     {"gdb", "ADDR", option_not_built, .help = "not in this version"},
     {"follow", NULL, option_not_built, .help = "not in this version"},
     {0},
@@ -75,13 +95,83 @@ static struct error *play(struct replay *replay, struct replay_target until)
     return error;
 }
 
+static bool show_seek_progress(void *context)
+{
+    progress_show(context);
+    return false;
+}
+
+static struct error *go_to_start(struct replay *replay, struct replay_target at,
+                                 struct progress *progress)
+{
+    progress_prepare(progress, replay, "seeking");
+    struct error *error = replay_seek(replay, at);
+    progress_clear(progress);
+    *progress = (struct progress){0};
+    if (!error) {
+        output_note("replay starts at position %s, %s after the start",
+                    position_text(replay_position(replay)).text,
+                    elapsed_text(replay_elapsed(replay)).text);
+    }
+    return error;
+}
+
+/* Other runs bypass a cache that fails them, but this one was asked to fill it. */
+static struct error *report_index(const struct replay *replay)
+{
+    struct checkpoint_summary summary = replay_summarize_checkpoints(replay);
+    if (summary.cache_problem) {
+        return error_new(ERROR_FAILED,
+                         "cannot keep the index: %s; see --cache-dir and --cache-size",
+                         summary.cache_problem);
+    }
+    output_note("the index has %zu checkpoints, in %" PRIu64 " MiB", summary.cached_count,
+                align_up(summary.cache_bytes, MIB) / MIB);
+    return NULL;
+}
+
+static struct error *check_settings(const struct replay_settings *settings)
+{
+    const struct replay_target *at = &settings->at.target;
+    const struct replay_target *until = &settings->until;
+    bool ends_first = at->kind == until->kind ? position_before(until->position, at->position) ||
+                                                    until->nanoseconds < at->nanoseconds
+                                              : at->kind == TARGET_END;
+    if (settings->at.is_given && ends_first) {
+        return error_new(ERROR_USAGE, "--until is before --at");
+    }
+    if (settings->builds_index && settings->checkpoints.no_cache) {
+        return error_new(ERROR_USAGE, "--index fills the cache, so it cannot go with --no-cache");
+    }
+    return NULL;
+}
+
 static struct error *run(const void *context, const char *recording)
 {
     const struct replay_settings *settings = context;
+    struct progress seek_progress = {0};
+    struct checkpoint_options checkpoints = settings->checkpoints;
+    checkpoints.is_interrupted = show_seek_progress;
+    checkpoints.context = &seek_progress;
+    bool takes_checkpoints = settings->at.is_given || settings->builds_index;
     struct replay *replay = NULL;
-    struct error *error = reading_open_replay(recording, &settings->engine, write_console, &replay);
+    struct error *error = check_settings(settings);
+    if (!error) {
+        error = reading_open_seekable(recording, &settings->engine, write_console,
+                                      takes_checkpoints ? &checkpoints : NULL, &replay);
+    }
+    /* There is no point in replaying for an index that cannot be kept. */
+    if (!error && settings->builds_index && replay_summarize_checkpoints(replay).cache_problem) {
+        error = report_index(replay);
+    }
+    if (!error && settings->at.is_given) {
+        error = go_to_start(replay, settings->at.target, &seek_progress);
+    }
     if (!error) {
         error = play(replay, settings->until);
+    }
+    if (!error && settings->builds_index) {
+        error = report_index(replay);
     }
     replay_close(replay);
     return error;
@@ -95,6 +185,8 @@ const struct command replay_command = {
                    "included. How the replay ended, and the final digests, go to stderr.\n",
     .reads_recording = true,
     .settings_size = sizeof(struct replay_settings),
-    .groups = {{replay_options, 0}, {engine_options, offsetof(struct replay_settings, engine)}},
+    .groups = {{replay_options, 0},
+               {checkpoint_option_specs, offsetof(struct replay_settings, checkpoints)},
+               {engine_options, offsetof(struct replay_settings, engine)}},
     .run = run,
 };

@@ -39,8 +39,14 @@ struct error *replay_step_back(struct replay *replay) MUST_CHECK;
 /* The latest position strictly before `position` that a seek reaches without running. */
 struct position replay_checkpoint_before(const struct replay *replay, struct position position);
 
+/*
+ * Ends seeking, and leaves the machine and its disks independent of the cache. It does nothing if
+ * checkpoints are not enabled.
+ */
+struct error *replay_finish_checkpoints(struct replay *replay) MUST_CHECK;
+
 struct checkpoint_summary {
-    size_t count;
+    size_t cached_count;
     uint64_t memory_bytes;
     uint64_t cache_bytes;
     const char *cache_problem; /* why new checkpoints do not reach the cache, or NULL */

@@ -18,6 +18,11 @@ static void add_keys(struct key_list *list, unsigned disk, uint64_t offset, size
     key_list_add_range(list, disk * KEYS_PER_DISK + first, size ? end - first : 0);
 }
 
+static struct error *damaged(void)
+{
+    return error_new(ERROR_FAILED, "cannot read a disk: the cache of checkpoints is damaged");
+}
+
 struct reading {
     struct block_store *store;
     struct disk_source image;
@@ -59,8 +64,7 @@ static struct error *read_past(void *context, uint64_t offset, void *data, size_
     add_keys(&keys, disk->index, offset, size);
     if (!tree_walk(history->store, &history->root, &history->root, &keys, read_block, &reading) &&
         !reading.error) {
-        reading.error = error_new(
-            ERROR_FAILED, "cannot read disk %u: the cache of checkpoints is damaged", disk->index);
+        reading.error = damaged();
     }
     key_list_free(&keys);
     return reading.error;
@@ -137,6 +141,35 @@ bool disk_history_restore(struct disk_history *history, const struct block_ref *
                                                  &(struct key_list){0}, mark_written, history);
     disk_history_rebase(history, root);
     return succeeded;
+}
+
+struct copying {
+    struct overlay *const *overlays;
+    struct error *error;
+};
+
+static bool copy_block(void *context, uint64_t key, const struct block_ref *block, bool is_listed)
+{
+    (void)block;
+    (void)is_listed;
+    struct copying *copying = context;
+    struct overlay *overlay = copying->overlays[key / KEYS_PER_DISK];
+    struct disk_source disk = overlay_view(overlay);
+    uint8_t data[BLOCK_SIZE];
+    size_t size = min_u64(BLOCK_SIZE, disk.size - offset_of(key));
+    copying->error = disk.read(disk.context, offset_of(key), data, size);
+    if (!copying->error) {
+        copying->error = overlay_write(overlay, offset_of(key), data, size, &size);
+    }
+    return !copying->error;
+}
+
+struct error *disk_history_copy_up(struct disk_history *history, struct overlay *const *overlays)
+{
+    struct copying copying = {.overlays = overlays};
+    bool succeeded = tree_walk(history->store, &history->root, &(struct block_ref){0},
+                               &(struct key_list){0}, copy_block, &copying);
+    return succeeded || copying.error ? copying.error : damaged();
 }
 
 void disk_history_free(struct disk_history *history)

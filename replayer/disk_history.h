@@ -36,4 +36,8 @@ void disk_history_rebase(struct disk_history *history, const struct block_ref *r
 /* The same for a root that was saved at another time. The caller empties the overlays. */
 bool disk_history_restore(struct disk_history *history, const struct block_ref *root) MUST_CHECK;
 
+/* Copies the history's blocks into the overlays, which then need only the images under them. */
+struct error *disk_history_copy_up(struct disk_history *history,
+                                   struct overlay *const *overlays) MUST_CHECK;
+
 void disk_history_free(struct disk_history *history);

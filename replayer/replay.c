@@ -71,6 +71,9 @@ struct error *replay_open(const char *path, const struct replay_options *options
     struct replay *opened = alloc_zeroed(sizeof(*opened));
     opened->options = *options;
     opened->final_stop = MACHINE_LIMIT;
+    for (size_t i = 0; i < RECORDING_MAX_DISKS; i++) {
+        opened->viewed_disks[i] = (struct viewed_disk){opened, i};
+    }
     opened->hooks.next_branch_count = UINT64_MAX;
     struct error *error = reader_open(path, &opened->reader);
     if (!error) {

@@ -154,6 +154,24 @@ bool seek_repair(struct replay *replay)
     return true;
 }
 
+struct error *replay_finish_checkpoints(struct replay *replay)
+{
+    if (!replay->timeline) {
+        return NULL;
+    }
+    struct replay_disks *disks = &replay->disks;
+    struct error *error = disk_history_copy_up(&disks->history, disks->overlays);
+    while (seek_repair(replay)) {
+        error_free(error);
+        error = disk_history_copy_up(&disks->history, disks->overlays);
+    }
+    if (!error) {
+        timeline_destroy(replay->timeline);
+        replay->timeline = NULL;
+    }
+    return error;
+}
+
 struct position seek_next_pause(const struct replay *replay)
 {
     if (!replay->timeline) {

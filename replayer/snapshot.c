@@ -74,6 +74,7 @@ void snapshotter_free(struct snapshotter *snapshotter)
     block_release(snapshotter->store, &snapshotter->state);
     block_release(snapshotter->store, &snapshotter->ram);
     disk_history_rebase(&snapshotter->replay->disks.history, &(struct block_ref){0});
+    snapshotter->replay->disks.history.store = NULL;
     buffer_free(&snapshotter->first_state);
     free(snapshotter->written_pages);
 }

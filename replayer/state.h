@@ -35,6 +35,10 @@ struct replay {
     struct recording *recording;
     struct machine *machine;
     struct replay_disks disks;
+    struct viewed_disk {
+        struct replay *replay;
+        size_t index;
+    } viewed_disks[RECORDING_MAX_DISKS];
     struct hook_list hooks;
     struct timeline *timeline; /* NULL without checkpoints */
     enum replay_mode mode;

@@ -319,10 +319,12 @@ struct checkpoint_summary replay_summarize_checkpoints(const struct replay *repl
 {
     const struct timeline *timeline = replay->timeline;
     struct checkpoint_summary summary = {
-        .count = timeline->count - 1,
         .memory_bytes = timeline->store.memory_used,
         .cache_bytes = timeline->cache.fd >= 0 ? timeline->cache.header.end : 0,
     };
+    for (size_t i = 0; i < timeline->count; i++) {
+        summary.cached_count += timeline->checkpoints[i].snapshot.state.place == BLOCK_IN_CACHE;
+    }
     if (timeline->cache_problem) {
         summary.cache_problem = timeline->cache_problem->message;
     } else if (!timeline->options.no_cache && timeline->store.written_file != BLOCK_IN_CACHE) {

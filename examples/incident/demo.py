@@ -6,6 +6,7 @@ import os
 import shlex
 import shutil
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -170,7 +171,9 @@ def main() -> None:
             directory = BUILD / "demo"
             shutil.rmtree(directory, ignore_errors=True)
         directory.mkdir(parents=True)
-        demonstrate(directory.absolute())
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["XDG_CACHE_HOME"] = cache
+            demonstrate(directory.absolute())
     except (GuestError, OSError) as error:
         sys.exit(f"demo: {error}")
     except KeyboardInterrupt:

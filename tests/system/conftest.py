@@ -29,6 +29,16 @@ def pytest_configure(config):
         raise pytest.UsageError(f"{RECOUNT} does not exist: run scripts/test, which builds it")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the checkpoints of every program that a test starts out of the user's cache."""
+    directory = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(directory))
+        yield
+    shutil.rmtree(directory)
+
+
 def open_lab(request, tmp_path_factory):
     directory = tmp_path_factory.mktemp("lab")
     failures = len(request.config.stash[FAILURES])
