@@ -29,6 +29,7 @@ recount_layer(analyzers
   linux/activity/rules.c
   linux/activity/sockets.c
   linux/activity/stream.c
+  linux/boots.c
   linux/content/block_device.c
   linux/content/channel.c
   linux/content/ext4.c
@@ -42,6 +43,18 @@ recount_layer(analyzers
   linux/monitor.c
   linux/net.c
   linux/probes.c
+  linux/process/life.c
+  linux/process/mappings.c
+  linux/process/process.c
+  linux/process/program.c
+  linux/process/search.c
+  linux/process/system.c
+  linux/process/user_memory.c
+  linux/process/user_state.c
+  linux/symbols/elf_writer.c
+  linux/symbols/modules.c
+  linux/symbols/orc.c
+  linux/symbols/symbol_file.c
   linux/syscalls.c
   linux/task.c
   linux/types.c

@@ -34,13 +34,9 @@
 static const char digit_tokens[] = {'0', 0, '1', 0, '2', 0, '3', 0, '4', 0,
                                     '5', 0, '6', 0, '7', 0, '8', 0, '9', 0};
 
-struct symbol {
-    gva_t address;
-    bool is_global;
-};
-
 struct kallsyms {
-    struct symbol *symbols;
+    struct kallsyms_symbol *symbols;
+    size_t count;
     struct map by_name;
 };
 
@@ -186,13 +182,16 @@ static void index_names(const struct search *search, struct kallsyms *table)
     for (size_t i = 0; i < search->count; i++) {
         char text[MAX_NAME_SIZE];
         size_t length = expand_name(search, &names, text);
+        struct kallsyms_symbol *symbol = &table->symbols[i];
         if (length < 2) {
+            symbol->name = alloc_string("");
             continue;
         }
-        table->symbols[i].is_global = isupper((uint8_t)text[0]);
-        const struct symbol *rival = map_get(&table->by_name, text + 1, length - 1);
-        if (!rival || (table->symbols[i].is_global && !rival->is_global)) {
-            map_put(&table->by_name, text + 1, length - 1, &table->symbols[i]);
+        symbol->type = text[0];
+        symbol->name = memcpy(alloc_zeroed(length), text + 1, length - 1);
+        const struct kallsyms_symbol *rival = map_get(&table->by_name, text + 1, length - 1);
+        if (!rival || (isupper((uint8_t)symbol->type) && !isupper((uint8_t)rival->type))) {
+            map_put(&table->by_name, text + 1, length - 1, symbol);
         }
     }
 }
@@ -250,6 +249,7 @@ struct error *kallsyms_parse(const uint8_t *image, size_t size, const char *know
     }
     struct kallsyms *table = alloc_zeroed(sizeof(*table));
     table->symbols = alloc_zeroed(search.count * sizeof(*table->symbols));
+    table->count = search.count;
     index_names(&search, table);
     if (!find_addresses(&search, known_name, known_address, table)) {
         kallsyms_free(table);
@@ -263,6 +263,9 @@ void kallsyms_free(struct kallsyms *symbols)
 {
     if (symbols) {
         map_free(&symbols->by_name, NULL);
+        for (size_t i = 0; i < symbols->count; i++) {
+            free((char *)symbols->symbols[i].name);
+        }
         free(symbols->symbols);
         free(symbols);
     }
@@ -270,9 +273,15 @@ void kallsyms_free(struct kallsyms *symbols)
 
 bool kallsyms_find(const struct kallsyms *symbols, const char *name, gva_t *address)
 {
-    const struct symbol *symbol = map_get(&symbols->by_name, name, strlen(name));
+    const struct kallsyms_symbol *symbol = map_get(&symbols->by_name, name, strlen(name));
     if (symbol) {
         *address = symbol->address;
     }
     return symbol != NULL;
+}
+
+const struct kallsyms_symbol *kallsyms_all(const struct kallsyms *symbols, size_t *count)
+{
+    *count = symbols->count;
+    return symbols->symbols;
 }

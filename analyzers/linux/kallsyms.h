@@ -6,6 +6,12 @@
 
 struct kallsyms;
 
+struct kallsyms_symbol {
+    gva_t address;
+    const char *name; /* may be empty */
+    char type;        /* as nm prints it */
+};
+
 /*
  * Finds the tables in `image`, which starts at an 8-byte boundary of the kernel and is not kept.
  * Their order and their encoding of addresses vary, so the caller names one symbol whose address
@@ -17,3 +23,6 @@ void kallsyms_free(struct kallsyms *symbols);
 
 /* Where several symbols share the name, a global one comes before those local to a file. */
 bool kallsyms_find(const struct kallsyms *symbols, const char *name, gva_t *address);
+
+/* Every symbol, in the table's order, which an honest kernel keeps by address. */
+const struct kallsyms_symbol *kallsyms_all(const struct kallsyms *symbols, size_t *count);

@@ -1,6 +1,5 @@
 #include "analyzers/linux/kernel.h"
 
-#include "analyzers/linux/kallsyms.h"
 #include "base/alloc.h"
 
 #include <stdlib.h>
@@ -9,6 +8,7 @@
 #define SYSCALL_ENTRY_SYMBOL "entry_SYSCALL_64"
 #define MAX_IMAGE_SIZE (128 * MIB)
 #define MAX_BTF_SIZE (64 * MIB)
+#define MAX_LIST_LENGTH (1U << 20)
 /* Of the preemption count: serving a soft interrupt, a hard one or an NMI. */
 #define INTERRUPT_CONTEXT_BITS 0xff0100U
 
@@ -142,6 +142,11 @@ struct replay *kernel_replay(const struct kernel *kernel)
     return kernel->replay;
 }
 
+const struct kallsyms *kernel_symbols(const struct kernel *kernel)
+{
+    return kernel->symbols;
+}
+
 const struct types *kernel_types(const struct kernel *kernel)
 {
     return kernel->types;
@@ -207,6 +212,36 @@ gva_t kernel_member(const struct kernel *kernel, gva_t structure, enum field fie
 gva_t kernel_container(const struct kernel *kernel, gva_t member, enum field field)
 {
     return member - kernel->layout[field].offset;
+}
+
+bool kernel_translate(const struct kernel *kernel, gva_t address, gpa_t *physical)
+{
+    return replay_translate(kernel->replay, kernel->page_table, address, physical);
+}
+
+gva_t *kernel_read_list(const struct kernel *kernel, gva_t head, size_t *count)
+{
+    gva_t *links = NULL;
+    size_t capacity = 0;
+    *count = 0;
+    for (gva_t link = kernel_read_pointer(kernel, head); link != head;
+         link = kernel_read_pointer(kernel, link)) {
+        /* In a loop that misses the head, some link equals the one that is half as far along. */
+        if (!link || *count == MAX_LIST_LENGTH || (*count > 0 && link == links[*count / 2])) {
+            kernel_report_damage(kernel);
+            break;
+        }
+        links = alloc_grow(links, &capacity, *count + 1, sizeof(*links));
+        links[(*count)++] = link;
+    }
+    return links;
+}
+
+/* The machine has one CPU. Its GS base is no guide, since entry code runs with either one. */
+gva_t kernel_running_task(const struct kernel *kernel)
+{
+    gva_t base = kernel_read_pointer(kernel, kernel_symbol(kernel, "__per_cpu_offset"));
+    return kernel_read_pointer(kernel, base + kernel->current_task);
 }
 
 gva_t kernel_current_task(const struct kernel *kernel, const struct guest_registers *registers)

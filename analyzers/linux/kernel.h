@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "analyzers/linux/kallsyms.h"
 #include "analyzers/linux/layout.h"
 #include "replayer/replay.h"
 
@@ -21,6 +22,7 @@ struct error *kernel_open(struct replay *replay, kernel_damage_fn *on_damage, vo
 void kernel_close(struct kernel *kernel);
 
 struct replay *kernel_replay(const struct kernel *kernel);
+const struct kallsyms *kernel_symbols(const struct kernel *kernel);
 const struct types *kernel_types(const struct kernel *kernel);
 
 /* Returns 0 if there is no such symbol. */
@@ -44,6 +46,14 @@ uint64_t kernel_get(const struct kernel *kernel, gva_t structure, enum field fie
 /* From a structure to its member, and back. */
 gva_t kernel_member(const struct kernel *kernel, gva_t structure, enum field field);
 gva_t kernel_container(const struct kernel *kernel, gva_t member, enum field field);
+
+bool kernel_translate(const struct kernel *kernel, gva_t address, gpa_t *physical);
+
+/* Returns a new array of the links of the circular list at `head`, without the head itself. */
+gva_t *kernel_read_list(const struct kernel *kernel, gva_t head, size_t *count);
+
+/* The task that has the CPU, in whatever mode. Needs a kernel that has set up its per-CPU data. */
+gva_t kernel_running_task(const struct kernel *kernel);
 
 /* The rest is for hooks on kernel code, which run with the kernel's GS base. */
 gva_t kernel_current_task(const struct kernel *kernel, const struct guest_registers *registers);

@@ -1,0 +1,138 @@
+#include "analyzers/linux/boots.h"
+
+#include "base/alloc.h"
+#include "replayer/checkpoints.h"
+
+#include <stdlib.h>
+
+/* Linux takes tens of millions of branches from setting up system calls to running a program. */
+#define POLL_BRANCHES 1000000
+
+struct boot {
+    struct boot *next;
+    struct position start;
+    struct kernel *kernel;
+    struct system *system;
+};
+
+struct boots {
+    struct replay *replay;
+    struct boot *known;
+    bool has_damage;
+};
+
+struct boots *boots_create(struct replay *replay)
+{
+    struct boots *boots = alloc_zeroed(sizeof(*boots));
+    boots->replay = replay;
+    return boots;
+}
+
+void boots_destroy(struct boots *boots)
+{
+    while (boots->known) {
+        struct boot *boot = boots->known;
+        boots->known = boot->next;
+        system_close(boot->system);
+        kernel_close(boot->kernel);
+        free(boot);
+    }
+    free(boots);
+}
+
+struct replay *boots_replay(const struct boots *boots)
+{
+    return boots->replay;
+}
+
+static void note_damage(void *context)
+{
+    struct boots *boots = context;
+    boots->has_damage = true;
+}
+
+bool boots_take_damage(struct boots *boots)
+{
+    bool had_damage = boots->has_damage;
+    boots->has_damage = false;
+    return had_damage;
+}
+
+/* Arriving is all that counts, even at the place where the recording breaks off. */
+static struct error *go_to(struct replay *replay, struct position position)
+{
+    struct error *error = replay_seek(replay, (struct replay_target){TARGET_POSITION, position, 0});
+    if (!position_before(replay_position(replay), position)) {
+        error_free(error);
+        return NULL;
+    }
+    return error ? error
+                 : error_new(ERROR_FAILED, replay_is_complete(replay) ? "the recording ends first"
+                                                                      : "interrupted");
+}
+
+static struct error *go_to_kernel_start(struct replay *replay, struct position boot)
+{
+    struct position next = {.branches = boot.branches};
+    do {
+        next.branches += POLL_BRANCHES;
+        struct error *error = go_to(replay, next);
+        if (error) {
+            return error_wrap(error, "waiting for Linux to start");
+        }
+        if (!position_equal(replay_boot_position(replay), boot)) {
+            return error_new(ERROR_FAILED, "the machine is reset before Linux starts");
+        }
+    } while (!kernel_has_started(replay));
+    return NULL;
+}
+
+struct error *boots_await_kernel(struct boots *boots)
+{
+    struct replay *replay = boots->replay;
+    return kernel_has_started(replay) ? NULL
+                                      : go_to_kernel_start(replay, replay_boot_position(replay));
+}
+
+static struct error *load_kernel(struct boots *boots, struct boot *boot)
+{
+    struct position origin = replay_position(boots->replay);
+    struct error *error = go_to_kernel_start(boots->replay, boot->start);
+    if (!error) {
+        error = kernel_open(boots->replay, note_damage, boots, &boot->kernel);
+    }
+    return error_first(error, go_to(boots->replay, origin));
+}
+
+static struct boot *current_boot(struct boots *boots)
+{
+    struct position start = replay_boot_position(boots->replay);
+    for (struct boot *boot = boots->known; boot; boot = boot->next) {
+        if (position_equal(boot->start, start)) {
+            return boot;
+        }
+    }
+    struct boot boot = {.next = boots->known, .start = start};
+    return boots->known = alloc_copy(&boot, sizeof(boot));
+}
+
+struct error *boots_kernel(struct boots *boots, const struct kernel **kernel)
+{
+    struct boot *boot = current_boot(boots);
+    struct error *error = boot->kernel ? NULL : load_kernel(boots, boot);
+    *kernel = boot->kernel;
+    return error_wrap(error, "cannot read the guest's kernel");
+}
+
+struct error *boots_system(struct boots *boots, const struct system **system)
+{
+    struct boot *boot = current_boot(boots);
+    const struct kernel *kernel;
+    struct error *error = boots_kernel(boots, &kernel);
+    if (!error && !boot->system) {
+        error = error_wrap(system_open(boot->kernel, &boot->system),
+                           "cannot read processes in the guest's kernel");
+    }
+    *system = boot->system;
+    return error;
+}

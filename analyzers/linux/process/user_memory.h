@@ -1,0 +1,15 @@
+/* A process's memory, whichever process the CPU runs. `mm` is its mm_struct. */
+#pragma once
+
+#include "analyzers/linux/process/system.h"
+
+/*
+ * Reads what the process would, whatever the protection. A page that is not resident comes from its
+ * file, or is zeros if it is anonymous and untouched. One that is swapped out cannot be read.
+ */
+bool user_memory_read(const struct system *system, gva_t mm, gva_t address, void *data,
+                      size_t size);
+
+/* Reads a string. Fails unless it fits `size` bytes with its terminator. */
+bool user_memory_read_string(const struct system *system, gva_t mm, gva_t address, char *text,
+                             size_t size);
