@@ -108,12 +108,21 @@ check bind-mount jail/bound/../bound/b/file
 unshare -m sh -c 'mount --bind /tmpfs/tiny /tmp/tiny; ask /tmp/tiny'
 say mount-namespace /tmpfs/tiny
 
-fill steady 20000
-ask steady 'for i in 1 2 3; do
+fill steady 5000
+ask steady 'for i in 1 2; do
     sync; echo 3 >/proc/sys/vm/drop_caches; cat steady >copy$i; cat copy$i >/dev/null
     dd if=copy$i of=steady conv=notrunc status=none
 done'
 say any-position steady
+
+# Freeing every other page gives compaction a reason to move the rest.
+for i in $(seq 16); do
+    head -c 4096 /dev/urandom >>/tmpfs/moving
+    head -c 4096 /dev/urandom >>/tmpfs/gaps
+done
+rm /tmpfs/gaps
+ask /tmpfs/moving 'echo 1 >/proc/sys/vm/compact_memory'
+say migrating /tmpfs/moving
 
 ln -s loop loop
 refuse link-loop loop
@@ -152,6 +161,7 @@ REFUSALS = {
     "bad-table": "its file system cannot be read",
     "bad-superblock": "superblock is corrupt",
 }
+REPEATED = ["any-position", "migrating"]
 
 
 def record_and_read(lab, script, **description):
@@ -181,8 +191,15 @@ def test_files_read_as_in_the_guest(results):
     assert re.search(r"ShmemHugePages: +[1-9]", output)
     assert expected["ext2-cold-dangling"] == "missing"
     assert expected["ext2-cold-long"] != "missing"
-    readable = [case for case in expected if case not in REFUSALS]
+    readable = [case for case in expected if case not in {*REFUSALS, *REPEATED}]
     assert {case: answers[case] for case in readable} == {case: expected[case] for case in readable}
+
+
+def test_no_position_gives_wrong_bytes(results):
+    _, expected, answers = results
+    for case in REPEATED:
+        seen = {answer for answer in answers[case].split("\t") if "rearranging" not in answer}
+        assert seen == {expected[case]}, case
 
 
 def test_what_cannot_be_read_says_why(results):

@@ -104,7 +104,7 @@ static struct ext2_inode read_current_inode(struct ext4 *ext4, const struct cont
     if (file->inode && peek->content->has_ext4_types) {
         gva_t info = peek_container(peek, file->inode, PART_EXT4_INODE);
         if (peek_get(peek, info, PART_EXT4_BLOCKS_LOCK) & SEMAPHORE_HAS_WRITER) {
-            peek_fail(peek, "the kernel is rearranging its blocks at this position");
+            peek_fail_changing(peek);
         }
         inode.i_flags = peek_get(peek, info, PART_EXT4_FLAGS);
         peek_read(peek, peek_member(peek, info, PART_EXT4_BLOCKS), inode.i_block,

@@ -100,6 +100,8 @@ static void read_page(struct reading *reading, uint64_t index, struct cached_pag
         /* Otherwise it is a hole, or a page that was allocated and never written. */
         if (page->is_evicted) {
             peek_fail(peek, "part of it is swapped out at this position");
+        } else if (page->is_being_filled) {
+            peek_fail_changing(peek);
         }
     } else if (reading->backing != BACKING_EXT4) {
         inode_fail_unreadable(peek, reading->file->super);

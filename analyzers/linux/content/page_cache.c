@@ -73,6 +73,24 @@ static unsigned sectors_in_buffers(struct peek *peek, gva_t folio, uint64_t star
     return sectors;
 }
 
+static void judge_page(struct peek *peek, gva_t folio, uint64_t start, bool has_buffers,
+                       struct cached_page *page)
+{
+    const struct content *content = peek->content;
+    uint64_t flags = peek_get(peek, folio, PART_PAGE_FLAGS);
+    if (flags & BIT(content->page_is_current)) {
+        page->sectors = ALL_SECTORS;
+        return;
+    }
+    page->is_being_filled = flags & BIT(content->page_is_locked);
+    if (page->is_being_filled && flags & BIT(content->page_is_dirty)) {
+        /* Migration puts the new page in the cache before it copies the old one. */
+        peek_fail_changing(peek);
+    } else if (has_buffers && flags & BIT(content->page_has_private)) {
+        page->sectors = sectors_in_buffers(peek, folio, start);
+    }
+}
+
 static gpa_t folio_address(struct peek *peek, gva_t folio)
 {
     const struct content *content = peek->content;
@@ -110,11 +128,6 @@ void page_cache_read(struct peek *peek, gva_t mapping, uint64_t index, bool has_
         return;
     }
     uint64_t start = pages_before * GUEST_PAGE_SIZE;
-    uint64_t flags = peek_get(peek, folio, PART_PAGE_FLAGS);
-    if (flags & BIT(peek->content->page_is_current)) {
-        page->sectors = ALL_SECTORS;
-    } else if (has_buffers && flags & BIT(peek->content->page_has_private)) {
-        page->sectors = sectors_in_buffers(peek, folio, start);
-    }
+    judge_page(peek, folio, start, has_buffers, page);
     copy_sectors(peek, folio_address(peek, folio) + start, page);
 }

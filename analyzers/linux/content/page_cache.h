@@ -12,6 +12,8 @@ struct cached_page {
     unsigned sectors;
     /* The cache has a note in place of the page. In tmpfs, that is its place in swap. */
     bool is_evicted;
+    /* The kernel is filling the page, from storage or from another page. */
+    bool is_being_filled;
     uint8_t data[GUEST_PAGE_SIZE];
 };
 

@@ -100,6 +100,8 @@ static struct error *probe_bits(struct content *content, const struct types *typ
         uint32_t *bit;
     } bits[] = {
         {"pageflags", "PG_uptodate", &content->page_is_current},
+        {"pageflags", "PG_locked", &content->page_is_locked},
+        {"pageflags", "PG_dirty", &content->page_is_dirty},
         {"pageflags", "PG_private", &content->page_has_private},
         {"bh_state_bits", "BH_Uptodate", &content->buffer_is_current},
     };
@@ -149,6 +151,11 @@ void peek_fail(struct peek *peek, const char *format, ...)
 void peek_fail_damaged(struct peek *peek)
 {
     peek_fail(peek, "the kernel's record of it is damaged, or is being changed at this position");
+}
+
+void peek_fail_changing(struct peek *peek)
+{
+    peek_fail(peek, "the kernel is rearranging it at this position; try a later one");
 }
 
 bool peek_step(struct peek *peek, uint64_t count)

@@ -78,6 +78,8 @@ struct content {
     uint32_t page_struct_size;
     /* Bit numbers. */
     uint32_t page_is_current;
+    uint32_t page_is_locked;
+    uint32_t page_is_dirty;
     uint32_t page_has_private;
     uint32_t buffer_is_current;
     /* Symbols. */
@@ -95,6 +97,9 @@ void peek_fail(struct peek *peek, const char *format, ...) PRINTF_LIKE(2, 3);
 
 /* For structures that make no sense. */
 void peek_fail_damaged(struct peek *peek);
+
+/* For data that the kernel is in the middle of moving. */
+void peek_fail_changing(struct peek *peek);
 
 /* Takes `count` steps from the allowance, and returns whether the caller may go on. */
 bool peek_step(struct peek *peek, uint64_t count);

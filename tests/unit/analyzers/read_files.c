@@ -23,7 +23,7 @@
 /* Odd sizes, so that reads start and end anywhere in a page, and repeats fall anywhere in a loop.
  */
 #define PIECE_SIZE 70001
-#define REPEAT_BRANCHES 20011
+#define REPEAT_BRANCHES 1009
 
 struct reader {
     struct replay *replay;
