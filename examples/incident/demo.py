@@ -5,7 +5,6 @@ import json
 import os
 import shlex
 import shutil
-import sys
 import tempfile
 import textwrap
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 import client
 from guestkit.images import Guest, Images, assemble
 from guestkit.session import Outcome, Session, free_port
-from guestkit.tools import GuestError
+from guestkit.tools import GuestError, exit_on_failure
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parents[1] / "build"
@@ -166,7 +165,7 @@ def main() -> None:
         "directory", type=Path, nargs="?", help="a new directory; by default build/demo, replaced"
     )
     directory = parser.parse_args().directory
-    try:
+    with exit_on_failure("demo"):
         if not directory:
             directory = BUILD / "demo"
             shutil.rmtree(directory, ignore_errors=True)
@@ -174,10 +173,6 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as cache:
             os.environ["XDG_CACHE_HOME"] = cache
             demonstrate(directory.absolute())
-    except (GuestError, OSError) as error:
-        sys.exit(f"demo: {error}")
-    except KeyboardInterrupt:
-        sys.exit("demo: interrupted")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,11 @@
 
 import argparse
 import shlex
-import sys
 from pathlib import Path
 
 from guestkit.debian import KERNEL_PACKAGES
 from guestkit.images import Guest, assemble
-from guestkit.tools import GuestError
+from guestkit.tools import GuestError, exit_on_failure
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -41,12 +40,10 @@ def describe(arguments: argparse.Namespace) -> Guest:
 def main() -> None:
     arguments = parse_arguments()
     directory = arguments.directory
-    try:
+    with exit_on_failure("guest"):
         if directory.exists() and any(directory.iterdir()):
             raise GuestError(f"{directory} is not empty: name a new directory")
         images = assemble(describe(arguments), directory)
-    except (GuestError, OSError) as error:
-        sys.exit(f"guest: {error}")
     recount = Path(__file__).resolve().parents[2] / "build/recount"
     recording = directory / "guest.rec"
     print(shlex.join([str(recount), "record", *images.arguments(), "-o", str(recording)]))

@@ -1,13 +1,27 @@
-"""Runs the host's tools."""
+"""Runs the host's tools, and reports failures."""
 
+import contextlib
 import os
 import shlex
 import subprocess
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 
 class GuestError(Exception):
     """A failure whose message is complete enough to show to a user."""
+
+
+@contextlib.contextmanager
+def exit_on_failure(program: str) -> Iterator[None]:
+    """Ends a script with a message, where Python would print a traceback."""
+    try:
+        yield
+    except (GuestError, OSError) as error:
+        sys.exit(f"{program}: {error}")
+    except KeyboardInterrupt:
+        sys.exit(f"{program}: interrupted")
 
 
 def run_tool(*command: str | Path, cwd: Path | None = None, stdin: bytes = b"") -> bytes:

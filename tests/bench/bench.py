@@ -11,7 +11,7 @@ from pathlib import Path
 import workloads
 from guestkit.debian import KERNEL_PACKAGES, Kernel
 from guestkit.images import Guest, assemble
-from guestkit.tools import GuestError
+from guestkit.tools import GuestError, exit_on_failure
 from report import Samples, print_report
 from runners import RUNNERS, Runner, Sample, Setup
 
@@ -91,13 +91,8 @@ def benchmark(arguments: argparse.Namespace, directory: Path) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            benchmark(arguments, (arguments.keep or Path(scratch)).absolute())
-    except (GuestError, OSError) as error:
-        sys.exit(f"bench: {error}")
-    except KeyboardInterrupt:
-        sys.exit("bench: interrupted")
+    with exit_on_failure("bench"), tempfile.TemporaryDirectory() as scratch:
+        benchmark(arguments, (arguments.keep or Path(scratch)).absolute())
 
 
 if __name__ == "__main__":
