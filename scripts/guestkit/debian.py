@@ -22,7 +22,8 @@ KERNEL_PACKAGES = {"6.1": "linux-image-cloud-amd64", "6.12": "linux-image-6.12-c
 def cache_directory() -> Path:
     if chosen := os.environ.get("RECOUNT_GUEST_CACHE"):
         return Path(chosen).absolute()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "recount-guests"
+    # Not under XDG_CACHE_HOME: the demo and the tests point that at a directory they throw away.
+    return Path.home() / ".cache/recount-guests"
 
 
 @functools.cache
