@@ -4,7 +4,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from guestkit.debian import KERNEL_PACKAGES  # noqa: E402
+from guestkit.debian import KERNEL_PACKAGES, cache_directory  # noqa: E402
 from harness import RECOUNT, Lab  # noqa: E402
 
 FAILURES = pytest.StashKey()
@@ -34,6 +34,8 @@ def private_cache(tmp_path_factory):
     """Keeps the checkpoints of every program that a test starts out of the user's cache."""
     directory = tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
+        # The packages of guests stay where they are, or every run would fetch them again.
+        patch.setenv("RECOUNT_GUEST_CACHE", str(cache_directory()))
         patch.setenv("XDG_CACHE_HOME", str(directory))
         yield
     shutil.rmtree(directory)
