@@ -81,6 +81,8 @@ static const struct rule replay_rules[] = {
 static const struct rule record_rules[] = {
     ALLOW(fdatasync),           /* the log, and the guest's disk flushes */
     ALLOW(fsync),               /* likewise */
+    ALLOW(eventfd2),            /* the threads of a resumed guest start after its replay */
+    ALLOW(signalfd4),           /* likewise */
     ALLOW_IF(ioctl, 1, TCSETS), /* raw mode, and restoring the terminal */
 };
 

@@ -6,6 +6,7 @@ recount_layer(cli
   confine.c
   doctor.c
   info.c
+  janitor.c
   live.c
   log.c
   net_option.c
@@ -16,6 +17,7 @@ recount_layer(cli
   reading.c
   record.c
   replay.c
+  resume.c
   run.c
   trace.c
   trace_jsonl.c

@@ -3,6 +3,7 @@
 #include "cli/output.h"
 #include "cli/position.h"
 #include "cli/reading.h"
+#include "proto/joins.h"
 #include "proto/reader.h"
 
 #include <inttypes.h>
@@ -15,6 +16,7 @@
 struct summary {
     const char *status;
     const struct recording *recording; /* NULL if it is cut or damaged before its first event */
+    uint8_t identity[LINK_SIZE];
     uint64_t events[EVENT_KIND_COUNT];
 };
 
@@ -28,6 +30,16 @@ static void print_escaped(const char *label, const char *text)
     char *escaped = escape_for_terminal(text);
     printf("%-15s%s\n", label, escaped);
     free(escaped);
+}
+
+static void print_ancestor(const char *label, const Recount__Join *join)
+{
+    print_escaped(label, join->parent_path);
+    printf("  identity     %s\n", hex_text(join->parent_identity.data, LINK_SIZE).text);
+    printf("  resumed at   position %s, %s after the start\n",
+           position_text(join_position(join)).text, elapsed_text(join->elapsed).text);
+    printf("  resumed on   %s\n", time_text(join->time).text);
+    print_escaped("  resumed by", join->program);
 }
 
 static void print_machine(const struct recording *recording)
@@ -84,6 +96,11 @@ static void print_text(const struct summary *summary)
     printf("start          %s\n", time_text(recording->start_time).text);
     printf("duration       %s\n", elapsed_text(recording->last_mark.elapsed).text);
     printf("last position  %s\n", position_text(recording->last_mark.position).text);
+    printf("identity       %s\n", hex_text(summary->identity, LINK_SIZE).text);
+    const Recount__Start *start = recording->start;
+    for (size_t i = start->n_joins; i > 0; i--) {
+        print_ancestor(i == start->n_joins ? "parent" : "ancestor", start->joins[i - 1]);
+    }
     print_machine(recording);
     print_log(summary);
     if (end) {
@@ -146,6 +163,30 @@ static void add_log(json_t *object, const struct summary *summary)
     json_object_set_new(object, "events", events);
 }
 
+static json_t *describe_ancestor(const Recount__Join *join)
+{
+    return json_pack("{so ss ss sf ss so}", "path", json_text(join->parent_path), "identity",
+                     hex_text(join->parent_identity.data, LINK_SIZE).text, "position",
+                     position_text(join_position(join)).text, "seconds",
+                     (double)join->elapsed / NS_PER_SECOND, "time", time_text(join->time).text,
+                     "program", json_text(join->program));
+}
+
+static void add_lineage(json_t *object, const struct summary *summary)
+{
+    const Recount__Start *start = summary->recording->start;
+    json_object_set_new(object, "identity",
+                        json_string(hex_text(summary->identity, LINK_SIZE).text));
+    json_t *ancestors = json_array();
+    for (size_t i = start->n_joins; i > 0; i--) {
+        json_array_append_new(ancestors, describe_ancestor(start->joins[i - 1]));
+    }
+    if (start->n_joins) {
+        json_object_set(object, "parent", json_array_get(ancestors, 0));
+    }
+    json_object_set_new(object, "ancestors", ancestors);
+}
+
 static void add_end(json_t *object, const Recount__End *end)
 {
     json_t *disks = json_array();
@@ -169,6 +210,7 @@ static void print_json(const struct summary *summary)
     }
     json_t *object = json_pack("{ss}", "status", summary->status);
     add_log(object, summary);
+    add_lineage(object, summary);
     add_machine(object, recording->config);
     if (recording->end) {
         add_end(object, recording->end);
@@ -196,6 +238,7 @@ static struct error *run(const void *settings, const char *path)
     if (!error) {
         summary.recording = reader_recording(reader);
         error = count_events(reader, &summary);
+        reader_survey(reader, summary.identity);
     }
     summary.status = reading_status(error);
     if (summary.status && *(const enum output_format *)settings == FORMAT_JSONL) {

@@ -83,27 +83,32 @@ static void notify(const char *message)
     output_note("%s", message);
 }
 
-static struct recorder_settings recorder_settings_from(const struct live_settings *settings)
+struct recorder_settings live_recorder_settings(const char *output,
+                                                const struct network_settings *network)
 {
-    struct cpu_model model = cpu_model_default();
-    model.options = (model.options | settings->cpu.added) & ~settings->cpu.removed;
-    const struct engine_settings *engine = &settings->engine;
     return (struct recorder_settings){
-        .output = settings->output,
-        .kernel = settings->kernel,
-        .initrd = settings->initrd,
-        .command_line = settings->command_line ? settings->command_line : DEFAULT_COMMAND_LINE,
-        .disks = settings->disks.items,
-        .disk_count = settings->disks.count,
-        .snapshot = settings->snapshot,
-        .memory_size = settings->memory_size ? settings->memory_size : DEFAULT_MEMORY,
-        .cpu_model = model,
-        .tuning = {engine->code_cache_bytes, engine->tlb_entries, engine->block_instructions},
-        .network = settings->network,
-        .no_reboot = settings->no_reboot,
-        .program = PROGRAM_VERSION,
-        .notify = notify,
-    };
+        .output = output, .program = PROGRAM_VERSION, .network = *network, .notify = notify};
+}
+
+static struct recorder_settings recorder_settings_from(const struct live_settings *given)
+{
+    const struct engine_settings *engine = &given->engine;
+    struct recorder_settings settings = live_recorder_settings(given->output, &given->network);
+    settings.kernel = given->kernel;
+    settings.initrd = given->initrd;
+    settings.command_line = given->command_line ? given->command_line : DEFAULT_COMMAND_LINE;
+    settings.disks = given->disks.items;
+    settings.disk_count = given->disks.count;
+    settings.snapshot = given->snapshot;
+    settings.memory_size = given->memory_size ? given->memory_size : DEFAULT_MEMORY;
+    settings.cpu_model = cpu_model_default();
+    settings.cpu_model.options |= given->cpu.added;
+    settings.cpu_model.options &= ~given->cpu.removed;
+    settings.tuning.code_cache_bytes = engine->code_cache_bytes;
+    settings.tuning.tlb_entries = engine->tlb_entries;
+    settings.tuning.block_instructions = engine->block_instructions;
+    settings.no_reboot = given->no_reboot;
+    return settings;
 }
 
 static struct error *check_settings(const struct live_settings *settings)
@@ -117,7 +122,7 @@ static struct error *check_settings(const struct live_settings *settings)
     return engine_check_built(settings->engine.engine);
 }
 
-static void explain_end(const struct live_settings *settings, Recount__EndReason reason)
+static void explain_end(const struct recorder_settings *settings, Recount__EndReason reason)
 {
     static const char *const causes[] = {
         [RECOUNT__END_REASON__END_ESCAPE_KEY] = "Ctrl-A x",
@@ -128,6 +133,22 @@ static void explain_end(const struct live_settings *settings, Recount__EndReason
         output_note("the guest was stopped by %s%s", causes[reason],
                     settings->output ? "; the recording is complete" : "");
     }
+}
+
+void live_confine(const struct recorder_settings *settings)
+{
+    confine(settings->network.enabled ? SANDBOX_RECORD_NETWORK : SANDBOX_RECORD);
+}
+
+struct error *live_run_to_end(struct recorder *recorder, const struct recorder_settings *settings)
+{
+    Recount__EndReason reason;
+    struct error *error = recorder_run(recorder, &reason);
+    recorder_destroy(recorder);
+    if (!error) {
+        explain_end(settings, reason);
+    }
+    return error;
 }
 
 struct error *live_run(const struct live_settings *settings)
@@ -146,14 +167,10 @@ struct error *live_run(const struct live_settings *settings)
         output_note("storing the disks in %s before the guest starts", settings->output);
     }
     error = recorder_start(recorder);
-    Recount__EndReason reason = RECOUNT__END_REASON__END_POWER_OFF;
-    if (!error) {
-        confine(settings->network.enabled ? SANDBOX_RECORD_NETWORK : SANDBOX_RECORD);
-        error = recorder_run(recorder, &reason);
+    if (error) {
+        recorder_destroy(recorder);
+        return error;
     }
-    recorder_destroy(recorder);
-    if (!error) {
-        explain_end(settings, reason);
-    }
-    return error;
+    live_confine(&resolved);
+    return live_run_to_end(recorder, &resolved);
 }

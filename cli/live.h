@@ -1,4 +1,4 @@
-/* What `record` and `run` share: the options that describe a machine, and running it. */
+/* What `record`, `run` and `resume` share: options that describe a machine, and running it. */
 #pragma once
 
 #include "cli/options.h"
@@ -34,4 +34,12 @@ option_parser option_cpu;    /* struct cpu_changes */
     "The guest's serial console is stdin and stdout. At a terminal, Ctrl-A x stops\n" \
     "the guest, as do SIGINT, SIGTERM and SIGHUP. The end of stdin does not.\n"
 
+/* Boots a guest, and runs it to its end. */
 struct error *live_run(const struct live_settings *settings) MUST_CHECK;
+
+/* The steps of that which a resumed guest takes too. The last one destroys the recorder. */
+struct recorder_settings live_recorder_settings(const char *output,
+                                                const struct network_settings *network);
+void live_confine(const struct recorder_settings *settings);
+struct error *live_run_to_end(struct recorder *recorder,
+                              const struct recorder_settings *settings) MUST_CHECK;

@@ -2,6 +2,7 @@
 #include "cli/output.h"
 #include "cli/position.h"
 #include "cli/reading.h"
+#include "proto/joins.h"
 #include "proto/reader.h"
 
 #include <inttypes.h>
@@ -72,10 +73,26 @@ static void print_event(enum output_format format, const struct batch *batch,
 static void print_mark(enum output_format format, const struct recording *recording)
 {
     const struct mark *mark = &recording->last_mark;
-    json_t *details =
-        json_pack("{ss so}", "time", time_text(recording->start_time + mark->elapsed).text, "rip",
-                  json_sprintf("%#" PRIx64, mark->check.rip));
+    uint64_t time = joins_wall_time(recording->start, mark->position, mark->elapsed);
+    json_t *details = json_pack("{ss so}", "time", time_text(time).text, "rip",
+                                json_sprintf("%#" PRIx64, mark->check.rip));
     print_record(format, mark->position, "mark", details);
+}
+
+/* Prints the joins from number `*next` on that the last mark has reached. */
+static void print_joins(enum output_format format, const struct recording *recording, size_t *next)
+{
+    const struct mark *mark = &recording->last_mark;
+    for (; *next < recording->start->n_joins; ++*next) {
+        const Recount__Join *join = recording->start->joins[*next];
+        if (position_before(mark->position, join_position(join)) ||
+            mark->elapsed + MARK_TIME_UNIT <= join->elapsed) {
+            break;
+        }
+        print_record(format, join_position(join), "resume",
+                     json_pack("{ss ss}", "time", time_text(join->time).text, "parent",
+                               hex_text(join->parent_identity.data, LINK_SIZE).text));
+    }
 }
 
 static struct error *print_log(enum output_format format, struct reader *reader)
@@ -83,6 +100,7 @@ static struct error *print_log(enum output_format format, struct reader *reader)
     const struct recording *recording = reader_recording(reader);
     print_record(format, (struct position){0}, "start",
                  json_pack("{ss}", "time", time_text(recording->start_time).text));
+    size_t next_join = 0;
     const struct batch *batch;
     struct error *error;
     while (!(error = reader_next(reader, &batch)) && batch) {
@@ -90,13 +108,16 @@ static struct error *print_log(enum output_format format, struct reader *reader)
             print_event(format, batch, &batch->events[i]);
         }
         print_mark(format, recording);
+        print_joins(format, recording, &next_join);
         if (ferror(stdout)) {
             return output_flush();
         }
     }
     if (!error) {
         print_record(format, recording->last_mark.position, "end",
-                     json_pack("{ss}", "reason", end_reason_name(recording->end->reason)));
+                     json_pack("{ss sI}", "reason", end_reason_name(recording->end->reason),
+                               "unanswered_disk_requests",
+                               (json_int_t)recording->end->n_unanswered_requests));
     }
     return error;
 }

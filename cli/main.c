@@ -11,7 +11,7 @@
 #include <unistd.h>
 
 static const struct command *const commands[] = {
-    &record_command, &run_command, &replay_command, &trace_command,
+    &record_command, &run_command, &replay_command, &resume_command, &trace_command,
     &info_command,   &log_command, &verify_command, &doctor_command,
 };
 

@@ -24,6 +24,12 @@ void progress_show(struct progress *progress)
     }
 }
 
+bool progress_show_seek(void *progress)
+{
+    progress_show(progress);
+    return false;
+}
+
 static void update(void *context)
 {
     struct progress *progress = context;

@@ -20,3 +20,6 @@ void progress_clear(struct progress *progress);
 /* For a seek, where no hook fires: a line that its caller keeps current with progress_show(). */
 void progress_prepare(struct progress *progress, struct replay *replay, const char *activity);
 void progress_show(struct progress *progress);
+
+/* The same as a seek's `is_interrupted`, which never interrupts it. */
+bool progress_show_seek(void *progress);

@@ -31,10 +31,10 @@ struct error *reading_open_replay(const char *path, const struct engine_settings
     return reading_open_seekable(path, engine, write_console, NULL, replay);
 }
 
-struct error *reading_open_seekable(const char *path, const struct engine_settings *engine,
-                                    void (*write_console)(void *, const uint8_t *, size_t),
-                                    const struct checkpoint_options *checkpoints,
-                                    struct replay **replay)
+struct error *reading_open_unconfined(const char *path, const struct engine_settings *engine,
+                                      void (*write_console)(void *, const uint8_t *, size_t),
+                                      const struct checkpoint_options *checkpoints,
+                                      struct replay **replay)
 {
     struct replay_options options = {
         .write_console = write_console,
@@ -49,6 +49,15 @@ struct error *reading_open_seekable(const char *path, const struct engine_settin
     if (!error && checkpoints) {
         error = replay_enable_checkpoints(*replay, checkpoints);
     }
+    return error;
+}
+
+struct error *reading_open_seekable(const char *path, const struct engine_settings *engine,
+                                    void (*write_console)(void *, const uint8_t *, size_t),
+                                    const struct checkpoint_options *checkpoints,
+                                    struct replay **replay)
+{
+    struct error *error = reading_open_unconfined(path, engine, write_console, checkpoints, replay);
     if (!error) {
         confine(SANDBOX_REPLAY);
     }

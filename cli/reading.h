@@ -23,5 +23,11 @@ struct error *reading_open_seekable(const char *path, const struct engine_settin
                                     const struct checkpoint_options *checkpoints,
                                     struct replay **replay) MUST_CHECK;
 
+/* The same for a caller that has more to open, and enters a sandbox itself before any run. */
+struct error *reading_open_unconfined(const char *path, const struct engine_settings *engine,
+                                      void (*write_console)(void *, const uint8_t *, size_t),
+                                      const struct checkpoint_options *checkpoints,
+                                      struct replay **replay) MUST_CHECK;
+
 /* "complete", "truncated" or "damaged", from how reading ended. NULL for any other failure. */
 const char *reading_status(const struct error *error);

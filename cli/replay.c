@@ -95,12 +95,6 @@ static struct error *play(struct replay *replay, struct replay_target until)
     return error;
 }
 
-static bool show_seek_progress(void *context)
-{
-    progress_show(context);
-    return false;
-}
-
 static struct error *go_to_start(struct replay *replay, struct replay_target at,
                                  struct progress *progress)
 {
@@ -151,7 +145,7 @@ static struct error *run(const void *context, const char *recording)
     const struct replay_settings *settings = context;
     struct progress seek_progress = {0};
     struct checkpoint_options checkpoints = settings->checkpoints;
-    checkpoints.is_interrupted = show_seek_progress;
+    checkpoints.is_interrupted = progress_show_seek;
     checkpoints.context = &seek_progress;
     bool takes_checkpoints = settings->at.is_given || settings->builds_index;
     struct replay *replay = NULL;

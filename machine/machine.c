@@ -104,6 +104,11 @@ void machine_destroy(struct machine *machine)
     free(machine);
 }
 
+void machine_set_host(struct machine *machine, const struct machine_host *host)
+{
+    machine->board.wiring.host = *host;
+}
+
 struct error *machine_check_initrd(const struct machine *machine)
 {
     return boot_check_initrd(&machine->config, &machine->plan);

@@ -89,6 +89,9 @@ struct error *machine_create(const struct machine_config *config, const struct m
                              struct cpu_tuning tuning, struct machine **machine) MUST_CHECK;
 void machine_destroy(struct machine *machine);
 
+/* Changes drivers, between runs. The new one answers the disk requests that are outstanding. */
+void machine_set_host(struct machine *machine, const struct machine_host *host);
+
 /*
  * Checks that the initrd, if any, is whole and that its files fit in memory. This decompresses it,
  * so it is a separate step, for a live guest's start only.

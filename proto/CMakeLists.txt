@@ -23,6 +23,8 @@ recount_layer(proto
   framing.c
   guest_clock.c
   images.c
+  inherit.c
+  joins.c
   reader.c
   stored_disk.c
 )

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 
 #define KIND_ON_SLICE 0x80
-#define MARK_TIME_UNIT 1000
 
 /* No machine gets this far, and no sum of counts below it can wrap. */
 #define MAX_BRANCHES BIT(62)
@@ -36,6 +35,17 @@ void batch_add(struct batch *batch, struct event event, const void *data)
     }
     batch->events = alloc_grow(batch->events, &batch->capacity, batch->count + 1, sizeof(event));
     batch->events[batch->count++] = event;
+}
+
+void batch_copy_events(struct batch *batch, const struct batch *source, size_t count)
+{
+    assert(!batch->count && count <= source->count);
+    batch->origin = source->origin;
+    for (size_t i = 0; i < count; i++) {
+        const struct event *event = &source->events[i];
+        bool has_data = event_traits(event->kind)->has_data;
+        batch_add(batch, *event, has_data ? batch_data(source, event) : NULL);
+    }
 }
 
 void batch_free(struct batch *batch)

@@ -10,6 +10,7 @@
 #define SLICE_BRANCHES UINT64_C(32768)
 
 #define BATCH_MAX_EVENTS (256 * KIB)
+#define MARK_TIME_UNIT 1000 /* nanoseconds */
 
 enum event_kind {
     EVENT_TIMER = RECOUNT__EVENT_KIND__EVENT_TIMER,
@@ -64,6 +65,9 @@ static inline const uint8_t *batch_data(const struct batch *batch, const struct 
 {
     return batch->data.data + event->data_offset;
 }
+
+/* Fills an empty batch with the origin of `source`, and its first `count` events. */
+void batch_copy_events(struct batch *batch, const struct batch *source, size_t count);
 
 void batch_free(struct batch *batch);
 

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "proto/recording.pb-c.h"
 
@@ -28,6 +29,10 @@ void chunk_writer_discard(struct chunk_writer *writer);
 /* After a failure the file is a valid cut recording, and must get no further chunk. */
 struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
                           const ProtobufCMessage *message) MUST_CHECK;
+
+/* The same for a message that is encoded already: the payload of another file's chunk. */
+struct error *chunk_copy(struct chunk_writer *writer, chunk_kind kind,
+                         const struct buffer *payload) MUST_CHECK;
 
 /* Makes what has been written durable. Another thread may be writing meanwhile. */
 struct error *chunk_writer_sync(const struct chunk_writer *writer) MUST_CHECK;
@@ -54,6 +59,9 @@ struct error *chunk_read(struct chunk_reader *reader, uint64_t offset,
 /* Decodes the chunk that was read last. Release the result with chunk_free_message(). */
 struct error *chunk_decode(struct chunk_reader *reader, ProtobufCMessage **message) MUST_CHECK;
 void chunk_free_message(void *message);
+
+/* The encoded message of the chunk that was read last, valid until the next read. */
+const struct buffer *chunk_payload(const struct chunk_reader *reader);
 
 /* Fails unless the file ends with the chunk that was read last. */
 struct error *chunk_expect_end(struct chunk_reader *reader) MUST_CHECK;

@@ -194,6 +194,11 @@ struct error *chunk_read(struct chunk_reader *reader, uint64_t offset, struct ch
     return NULL;
 }
 
+const struct buffer *chunk_payload(const struct chunk_reader *reader)
+{
+    return &reader->payload;
+}
+
 static bool decompress(struct chunk_reader *reader)
 {
     const struct buffer *payload = &reader->payload;

@@ -90,6 +90,25 @@ void chunk_writer_discard(struct chunk_writer *writer)
     chunk_writer_close(writer);
 }
 
+/* Room for a chunk's payload, with its header before it and its link after it. */
+static uint8_t *begin_chunk(struct chunk_writer *writer, size_t room)
+{
+    writer->chunk.size = 0;
+    return buffer_extend(&writer->chunk, sizeof(struct chunk_header) + room + LINK_SIZE) +
+           sizeof(struct chunk_header);
+}
+
+static struct error *finish_chunk(struct chunk_writer *writer, chunk_kind kind, size_t size)
+{
+    struct chunk_header header = {.kind = kind, .encoding = ENCODING_ZSTD, .size = size};
+    uint8_t *payload = writer->chunk.data + sizeof(header);
+    header.check = framing_header_check(&writer->link, &header);
+    writer->link = framing_link(&writer->link, &header, payload);
+    memcpy(writer->chunk.data, &header, sizeof(header));
+    memcpy(payload + size, &writer->link, LINK_SIZE);
+    return append(writer, writer->chunk.data, sizeof(header) + size + LINK_SIZE);
+}
+
 struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
                           const ProtobufCMessage *message)
 {
@@ -100,25 +119,21 @@ struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
     writer->message.size = 0;
     protobuf_c_message_pack(message, buffer_extend(&writer->message, message_size));
 
-    struct chunk_header header = {.kind = kind, .encoding = ENCODING_ZSTD};
     size_t room = ZSTD_compressBound(message_size);
-    writer->chunk.size = 0;
-    uint8_t *chunk = buffer_extend(&writer->chunk, sizeof(header) + room + LINK_SIZE);
-    uint8_t *payload = chunk + sizeof(header);
     int level = kind == RECOUNT__CHUNK_KIND__CHUNK_EVENTS ? EVENTS_LEVEL : IMAGE_LEVEL;
-    size_t size = ZSTD_compressCCtx(writer->compressor, payload, room, writer->message.data,
-                                    message_size, level);
+    size_t size = ZSTD_compressCCtx(writer->compressor, begin_chunk(writer, room), room,
+                                    writer->message.data, message_size, level);
     if (ZSTD_isError(size)) {
         return error_new(ERROR_FAILED, "cannot compress %s: %s", writer->path,
                          ZSTD_getErrorName(size));
     }
+    return finish_chunk(writer, kind, size);
+}
 
-    header.size = size;
-    header.check = framing_header_check(&writer->link, &header);
-    writer->link = framing_link(&writer->link, &header, payload);
-    memcpy(chunk, &header, sizeof(header));
-    memcpy(payload + size, &writer->link, LINK_SIZE);
-    return append(writer, chunk, sizeof(header) + size + LINK_SIZE);
+struct error *chunk_copy(struct chunk_writer *writer, chunk_kind kind, const struct buffer *payload)
+{
+    memcpy(begin_chunk(writer, payload->size), payload->data, payload->size);
+    return finish_chunk(writer, kind, payload->size);
 }
 
 struct error *chunk_writer_sync(const struct chunk_writer *writer)

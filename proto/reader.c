@@ -2,12 +2,10 @@
 
 #include "base/alloc.h"
 #include "proto/images.h"
+#include "proto/joins.h"
 
 #include <stdlib.h>
 #include <string.h>
-
-/* No clock shows more before 2116, and with CLOCK_LIMIT added it still fits. */
-#define MAX_START_TIME BIT(62)
 
 struct reader {
     struct chunk_reader *chunks;
@@ -152,13 +150,11 @@ static struct error *take_start(struct reader *reader)
     if (error) {
         return error;
     }
-    reader->recording.start_time = ((Recount__Start *)message)->time;
-    reader->recording.image_bytes = reader->chunk.end;
-    chunk_free_message(message);
-    if (reader->recording.start_time > MAX_START_TIME) {
-        return chunk_damaged(reader->chunks, "has an impossible time");
-    }
-    return NULL;
+    struct recording *recording = &reader->recording;
+    recording->start = (Recount__Start *)message;
+    recording->start_time = recording->start->time;
+    recording->image_bytes = reader->chunk.end;
+    return joins_check(recording->start, reader->chunks);
 }
 
 static struct error *read_images(struct reader *reader)
@@ -207,6 +203,7 @@ void reader_close(struct reader *reader)
         stored_disk_free(&recording->disks[i]);
     }
     chunk_free_message(recording->config);
+    chunk_free_message(recording->start);
     chunk_free_message(recording->end);
     buffer_free(&recording->kernel);
     buffer_free(&recording->initrd);
@@ -369,4 +366,14 @@ uint64_t reader_final_branches(struct reader *reader)
     error_free(error);
     batch_free(&batch);
     return branches;
+}
+
+struct chunk_reader *reader_chunks(struct reader *reader)
+{
+    return reader->chunks;
+}
+
+struct chunk reader_last_chunk(const struct reader *reader)
+{
+    return reader->chunk;
 }

@@ -19,6 +19,7 @@ struct recording {
     struct buffer kernel;
     struct buffer initrd;
     struct stored_disk disks[RECORDING_MAX_DISKS];
+    Recount__Start *start;
     uint64_t start_time;  /* nanoseconds since 1970 */
     uint64_t image_bytes; /* of the file, up to the log */
     uint64_t log_bytes;
@@ -55,6 +56,10 @@ void reader_survey(struct reader *reader, uint8_t link[LINK_SIZE]);
 
 /* After a survey: the branch count of the last mark, or 0 if there is none. */
 uint64_t reader_final_branches(struct reader *reader);
+
+/* For copying chunks: the file, which may be read anywhere, and the last chunk in sequence. */
+struct chunk_reader *reader_chunks(struct reader *reader);
+struct chunk reader_last_chunk(const struct reader *reader);
 
 /* "power-off", "reset", "escape-key", "signal" or "console-closed". NULL if it is none. */
 const char *end_reason_name(Recount__EndReason reason);

@@ -15,6 +15,7 @@ recount_layer(recorder
   mailbox.c
   network.c
   recorder.c
+  resume.c
   terminal.c
   timekeeper.c
   worker.c

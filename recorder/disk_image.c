@@ -14,7 +14,8 @@ struct disk_image {
     int fd;
     struct overlay *overlay; /* NULL when written in place */
     struct disk_source current;
-    struct disk_digest digest;
+    struct disk_digest *digest; /* `own_digest`, or a borrowed one */
+    struct disk_digest own_digest;
 };
 
 static struct error *read_file(void *context, uint64_t offset, void *data, size_t size)
@@ -25,7 +26,7 @@ static struct error *read_file(void *context, uint64_t offset, void *data, size_
 
 static struct disk_source file_source(struct disk_image *image)
 {
-    return (struct disk_source){image, image->digest.size, read_file};
+    return (struct disk_source){image, image->digest->size, read_file};
 }
 
 static uint64_t find_data(void *context, uint64_t offset)
@@ -36,13 +37,13 @@ static uint64_t find_data(void *context, uint64_t offset)
         return found;
     }
     /* Any other error means that holes cannot be found here. */
-    return errno == ENXIO ? image->digest.size : offset;
+    return errno == ENXIO ? image->digest->size : offset;
 }
 
 static struct error *open_locked(struct disk_image *image, const char *path, bool snapshot)
 {
-    struct error *error =
-        file_open(path, image->name, snapshot ? O_RDONLY : O_RDWR, &image->fd, &image->digest.size);
+    struct error *error = file_open(path, image->name, snapshot ? O_RDONLY : O_RDWR, &image->fd,
+                                    &image->digest->size);
     if (error) {
         return error;
     }
@@ -60,7 +61,7 @@ static struct error *open_locked(struct disk_image *image, const char *path, boo
 
 static struct error *check_content(struct disk_image *image)
 {
-    uint64_t size = image->digest.size;
+    uint64_t size = image->digest->size;
     uint8_t head[DISK_CHECK_HEAD_SIZE] = {0};
     struct error *error = read_file(image, 0, head, min_u64(size, sizeof(head)));
     return error ? error : disk_check(image->name, head, size);
@@ -69,6 +70,7 @@ static struct error *check_content(struct disk_image *image)
 struct error *disk_image_open(const char *path, bool snapshot, struct disk_image **image)
 {
     struct disk_image *opened = alloc_zeroed(sizeof(*opened));
+    opened->digest = &opened->own_digest;
     opened->name = alloc_format("disk %s", path);
     struct error *error = open_locked(opened, path, snapshot);
     if (!error) {
@@ -86,6 +88,20 @@ struct error *disk_image_open(const char *path, bool snapshot, struct disk_image
     return NULL;
 }
 
+struct error *disk_image_over(struct disk_source source, struct disk_digest *digest,
+                              struct disk_image **image)
+{
+    struct overlay *overlay;
+    struct error *error = overlay_create(source, &overlay);
+    if (error) {
+        return error;
+    }
+    struct disk_image created = {
+        .fd = -1, .overlay = overlay, .current = overlay_view(overlay), .digest = digest};
+    *image = alloc_copy(&created, sizeof(created));
+    return NULL;
+}
+
 void disk_image_close(struct disk_image *image)
 {
     if (!image) {
@@ -95,20 +111,20 @@ void disk_image_close(struct disk_image *image)
     if (image->fd >= 0) {
         close(image->fd);
     }
-    disk_digest_free(&image->digest);
+    disk_digest_free(&image->own_digest);
     free(image->name);
     free(image);
 }
 
 uint64_t disk_image_size(const struct disk_image *image)
 {
-    return image->digest.size;
+    return image->digest->size;
 }
 
 struct error *disk_image_store(struct disk_image *image, uint32_t index,
                                struct chunk_writer *writer)
 {
-    return images_write_disk(writer, index, file_source(image), find_data, &image->digest);
+    return images_write_disk(writer, index, file_source(image), find_data, image->digest);
 }
 
 struct error *disk_image_read(struct disk_image *image, uint64_t offset, void *data, size_t size)
@@ -119,7 +135,7 @@ struct error *disk_image_read(struct disk_image *image, uint64_t offset, void *d
 struct error *disk_image_write(struct disk_image *image, uint64_t offset, const void *data,
                                size_t size, size_t *written)
 {
-    disk_digest_note_write(&image->digest, offset, size);
+    disk_digest_note_write(image->digest, offset, size);
     if (image->overlay) {
         return overlay_write(image->overlay, offset, data, size, written);
     }
@@ -136,5 +152,5 @@ struct error *disk_image_flush(struct disk_image *image)
 
 struct error *disk_image_digest(struct disk_image *image, uint8_t digest[DISK_DIGEST_SIZE])
 {
-    return disk_digest_compute(&image->digest, image->current, digest);
+    return disk_digest_compute(image->digest, image->current, digest);
 }

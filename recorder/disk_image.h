@@ -9,6 +9,14 @@ struct disk_image;
 /* With `snapshot`, writes go to a temporary file and the image is only read. */
 struct error *disk_image_open(const char *path, bool snapshot,
                               struct disk_image **image) MUST_CHECK;
+
+/*
+ * A snapshot of `source`, which is a recording's disk at some position. It borrows `digest`, which
+ * knows the extents that were written until then.
+ */
+struct error *disk_image_over(struct disk_source source, struct disk_digest *digest,
+                              struct disk_image **image) MUST_CHECK;
+
 void disk_image_close(struct disk_image *image);
 
 uint64_t disk_image_size(const struct disk_image *image);

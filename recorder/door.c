@@ -100,7 +100,10 @@ static void send_frame(void *context, const uint8_t *frame, size_t size)
     if (recorder->journal) {
         checks_add_frame(&recorder->checks, frame, size);
     }
-    network_send(recorder->network, frame, size);
+    /* A resumed guest keeps its card even if it is given no network. */
+    if (recorder->network) {
+        network_send(recorder->network, frame, size);
+    }
 }
 
 static void submit_disk(void *context, const struct disk_request *request)

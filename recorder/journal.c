@@ -83,6 +83,11 @@ struct error *journal_start(struct chunk_writer *writer, struct doorbell *cpu,
     return NULL;
 }
 
+void journal_continue(struct journal *journal, const struct batch *unmarked)
+{
+    batch_copy_events(&journal->batch, unmarked, unmarked->count);
+}
+
 void journal_add(struct journal *journal, struct event event, const void *data)
 {
     batch_add(&journal->batch, event, data);

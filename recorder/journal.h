@@ -14,6 +14,9 @@ struct journal;
 struct error *journal_start(struct chunk_writer *writer, struct doorbell *cpu,
                             struct journal **journal) MUST_CHECK;
 
+/* Starts with the events of a batch that another recording left without a mark. */
+void journal_continue(struct journal *journal, const struct batch *unmarked);
+
 void journal_add(struct journal *journal, struct event event, const void *data);
 
 /* Whether the events since the last mark are as many as a batch should hold. */

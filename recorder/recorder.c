@@ -50,16 +50,27 @@ static void describe_machine(struct recorder *recorder)
 static struct error *create_machine(struct recorder *recorder)
 {
     struct machine_host host = door_host(recorder);
-    recorder->epoch = clock_monotonic();
+    recorder->epoch = recorder_host_clock();
     recorder->config.start_time = clock_read(CLOCK_REALTIME);
     return machine_create(&recorder->config, &host, recorder->settings->tuning, &recorder->machine);
 }
 
-struct error *recorder_create(const struct recorder_settings *settings, struct recorder **recorder)
+struct error *recorder_open_host(struct recorder *recorder)
 {
     if (sodium_init() < 0) {
         return error_new(ERROR_FAILED, "cannot initialise libsodium");
     }
+    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+    const struct network_settings *network = &recorder->settings->network;
+    struct error *error = doorbell_open(&recorder->bell);
+    if (!error && network->enabled) {
+        error = network_create(network, &recorder->bell, &recorder->network);
+    }
+    return error;
+}
+
+struct error *recorder_create(const struct recorder_settings *settings, struct recorder **recorder)
+{
     struct recorder *created = alloc_zeroed(sizeof(*created));
     created->settings = settings;
     struct error *error = open_inputs(created);
@@ -72,10 +83,7 @@ struct error *recorder_create(const struct recorder_settings *settings, struct r
             error_wrap(machine_check_initrd(created->machine), "cannot use %s", settings->initrd);
     }
     if (!error) {
-        error = doorbell_open(&created->bell);
-    }
-    if (!error && settings->network.enabled) {
-        error = network_create(&settings->network, &created->bell, &created->network);
+        error = recorder_open_host(created);
     }
     if (error) {
         recorder_destroy(created);
@@ -153,7 +161,7 @@ static struct error *begin_recording(struct recorder *recorder)
     return error ? error : write_start(recorder);
 }
 
-static struct error *start_threads(struct recorder *recorder)
+struct error *recorder_start_threads(struct recorder *recorder)
 {
     struct error *error =
         console_start(&recorder->bell, recorder->settings->notify, &recorder->console);
@@ -171,10 +179,9 @@ static struct error *start_threads(struct recorder *recorder)
 
 struct error *recorder_start(struct recorder *recorder)
 {
-    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
     struct error *error = recorder->settings->output ? begin_recording(recorder) : NULL;
     if (!error) {
-        error = start_threads(recorder);
+        error = recorder_start_threads(recorder);
     }
     if (error && recorder->file) {
         chunk_writer_discard(recorder->file);
@@ -185,6 +192,9 @@ struct error *recorder_start(struct recorder *recorder)
 
 void recorder_destroy(struct recorder *recorder)
 {
+    if (!recorder) {
+        return;
+    }
     error_free(journal_finish(recorder->journal, NULL));
     error_free(console_finish(recorder->console));
     chunk_writer_close(recorder->file);
@@ -193,7 +203,7 @@ void recorder_destroy(struct recorder *recorder)
     for (size_t i = 0; i < MACHINE_MAX_DISKS; i++) {
         disk_image_close(recorder->images[i]);
     }
-    if (recorder->machine) {
+    if (!recorder->parent) {
         machine_destroy(recorder->machine);
     }
     doorbell_close(&recorder->bell);

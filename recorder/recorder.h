@@ -6,14 +6,23 @@
 #pragma once
 
 #include "machine/machine.h"
-#include "proto/recording.pb-c.h"
+#include "proto/inherit.h"
 #include "recorder/network_settings.h"
 
 struct recorder;
 
 /* The recorder borrows this, and the strings, until it is destroyed. */
 struct recorder_settings {
-    const char *output; /* NULL to run without a log */
+    const char *output;  /* NULL to run without a log */
+    const char *program; /* for the recording's description */
+    struct network_settings network;
+    /* Shows one line to the operator. It may be called on any thread. */
+    void (*notify)(const char *message);
+
+    /* For a guest that is resumed. */
+    const char *parent_path;
+
+    /* For a guest that boots. */
     const char *kernel;
     const char *initrd; /* or NULL */
     const char *command_line;
@@ -23,11 +32,7 @@ struct recorder_settings {
     uint64_t memory_size;
     struct cpu_model cpu_model;
     struct cpu_tuning tuning;
-    struct network_settings network;
     bool no_reboot;
-    const char *program; /* for the recording's description */
-    /* Shows one line to the operator. It may be called on any thread. */
-    void (*notify)(const char *message);
 };
 
 /* Opens and checks every input. It writes nothing. */
@@ -40,6 +45,19 @@ struct error *recorder_create(const struct recorder_settings *settings,
  * except by libslirp, and no thread is started.
  */
 struct error *recorder_start(struct recorder *recorder) MUST_CHECK;
+
+/*
+ * The same two steps for a guest that carries on from `parent`. `disks` are its disks as they will
+ * be at the take-over, and are only read. The first step creates the output, which the caller
+ * removes if the second is not reached or fails. The second opens no file, so it can be sandboxed.
+ * The recorder borrows the reader, the disks and the machine until it is destroyed.
+ */
+struct error *recorder_create_resumed(const struct recorder_settings *settings,
+                                      struct reader *parent, const struct disk_source *disks,
+                                      struct recorder **recorder) MUST_CHECK;
+struct error *recorder_take_over(struct recorder *recorder, struct machine *machine,
+                                 const struct log_point *point, const struct disk_request *requests,
+                                 size_t request_count) MUST_CHECK;
 
 /* Runs the guest to its end, and closes the log. If the log fails, the guest stops at once. */
 struct error *recorder_run(struct recorder *recorder, Recount__EndReason *reason) MUST_CHECK;

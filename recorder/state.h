@@ -1,4 +1,7 @@
-/* The recorder's state, shared by set-up (recorder.c), the door (door.c) and the loop (loop.c). */
+/*
+ * The recorder's state, shared by set-up (recorder.c and resume.c), the door (door.c) and the loop
+ * (loop.c).
+ */
 #pragma once
 
 #include "base/clock.h"
@@ -17,6 +20,7 @@ struct recorder {
     struct buffer initrd;
     struct machine_config config;
     struct machine *machine;
+    struct reader *parent; /* of a resumed guest, whose machine is borrowed; otherwise NULL */
 
     struct doorbell bell; /* the CPU's thread sleeps on it */
     struct console *console;
@@ -25,7 +29,7 @@ struct recorder {
     bool disk_error_shown;
     struct network *network; /* or NULL */
 
-    uint64_t epoch; /* the host's monotonic clock at guest time 0 */
+    uint64_t epoch; /* recorder_host_clock() at guest time 0 */
     struct timekeeper time;
     uint8_t random_pool[RANDOM_POOL_SIZE];
     size_t random_left;
@@ -37,11 +41,21 @@ struct recorder {
     uint32_t next_memory_slice;
 };
 
+/* Unlike the monotonic clock it runs while the host sleeps, so later times stay true. */
+static inline uint64_t recorder_host_clock(void)
+{
+    return clock_read(CLOCK_BOOTTIME);
+}
+
 /* The host's time, on the guest's scale. */
 static inline uint64_t recorder_now(const struct recorder *recorder)
 {
-    return clock_monotonic() - recorder->epoch;
+    return recorder_host_clock() - recorder->epoch;
 }
+
+/* The steps of set-up that every guest needs, in this order. */
+struct error *recorder_open_host(struct recorder *recorder) MUST_CHECK;
+struct error *recorder_start_threads(struct recorder *recorder) MUST_CHECK;
 
 /* The callbacks by which the machine asks. */
 struct machine_host door_host(struct recorder *recorder);

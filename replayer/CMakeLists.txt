@@ -8,6 +8,7 @@ recount_layer(replayer
   disk_view.c
   disks.c
   door.c
+  handover.c
   hooks.c
   inspect.c
   replay.c

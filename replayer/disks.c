@@ -60,6 +60,18 @@ void replay_disks_submit(struct replay_disks *disks, const struct disk_request *
     disks->newest = pending;
 }
 
+struct disk_request *replay_disks_list(const struct replay_disks *disks, size_t *count)
+{
+    struct disk_request *requests = NULL;
+    size_t capacity = 0;
+    *count = 0;
+    for (const struct pending_request *each = disks->oldest; each; each = each->next) {
+        requests = alloc_grow(requests, &capacity, *count + 1, sizeof(*requests));
+        requests[(*count)++] = each->request;
+    }
+    return requests;
+}
+
 struct error *replay_disks_cut_short(struct replay_disks *disks, size_t written)
 {
     assert(disks->oldest);

@@ -31,6 +31,9 @@ static inline bool replay_disks_are_busy(const struct replay_disks *disks)
     return disks->oldest != NULL;
 }
 
+/* An array for the caller to free, the oldest first. The data of writes stays in the queue. */
+struct disk_request *replay_disks_list(const struct replay_disks *disks, size_t *count);
+
 /* Carries out the oldest request. The data of a read is valid until the next call. */
 struct error *replay_disks_complete(struct replay_disks *disks, const uint8_t **data) MUST_CHECK;
 

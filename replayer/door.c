@@ -242,6 +242,9 @@ struct error *replay_door_end(struct replay *replay, const Recount__End *end)
     if (memcmp(digests->memory, end->memory_digest.data, MEMORY_DIGEST_SIZE) != 0) {
         return replay_diverged(replay, "the final memory digest differs");
     }
+    if (replay->keeps_last_requests && replay_disks_are_busy(&replay->disks)) {
+        return NULL; /* The disks' digests include those requests, so they cannot be compared. */
+    }
     struct error *error = settle_disks(replay, end);
     digests->disk_count = end->n_disk_digests;
     for (size_t i = 0; i < digests->disk_count && !error; i++) {

@@ -1,6 +1,8 @@
 /* Reading the guest. */
 #include "replayer/state.h"
 
+#include "proto/joins.h"
+
 #include <string.h>
 
 struct position replay_position(const struct replay *replay)
@@ -21,7 +23,8 @@ uint64_t replay_elapsed(const struct replay *replay)
 
 uint64_t replay_time(const struct replay *replay)
 {
-    return replay->recording->start_time + replay_elapsed(replay);
+    return joins_wall_time(replay->recording->start, replay_position(replay),
+                           replay_elapsed(replay));
 }
 
 void replay_get_registers(const struct replay *replay, struct guest_registers *registers)

@@ -1,6 +1,7 @@
 #include "replayer/state.h"
 
 #include "base/alloc.h"
+#include "proto/joins.h"
 #include "replayer/timeline.h"
 
 #include <inttypes.h>
@@ -215,7 +216,10 @@ struct error *replay_resolve(const struct replay *replay, struct replay_target t
     uint64_t start = target.kind == TARGET_UNIX_TIME ? replay->recording->start_time : 0;
     bool is_time = target.kind == TARGET_UNIX_TIME || target.kind == TARGET_ELAPSED;
     destination->position = target.kind == TARGET_POSITION ? target.position : POSITION_END;
-    destination->elapsed = is_time ? max_u64(target.nanoseconds, start) - start : UINT64_MAX;
+    destination->elapsed = is_time ? target.nanoseconds : UINT64_MAX;
+    if (target.kind == TARGET_UNIX_TIME) {
+        destination->elapsed = joins_elapsed(replay->recording->start, target.nanoseconds);
+    }
     /* Times are printed rounded down, so the start itself can come back a little early. */
     if (is_time && target.nanoseconds < start - start % NS_PER_SECOND) {
         return error_new(ERROR_FAILED, "the time that was asked for is before the recording's "

@@ -57,6 +57,7 @@ struct replay {
     char *difference;      /* found in a callback, where the registers cannot be read yet */
     struct error *failure; /* what has ended the replay for good */
     bool complete;
+    bool keeps_last_requests; /* for a guest that may go on from the end, and waits for them */
     struct replay_digests digests;
 };
 

@@ -347,34 +347,51 @@ static void add_unknown_field(ProtobufCMessage *message)
     message->unknown_fields = alloc_copy(&field, sizeof(field));
 }
 
+/* Returns a valid join, for the caller to spoil. */
+static Recount__Join *add_join(Recount__Start *start)
+{
+    Recount__Join *join = alloc_zeroed(sizeof(*join));
+    recount__join__init(join);
+    join->program = alloc_string("test");
+    join->parent_path = alloc_string("parent");
+    join->parent_identity = (ProtobufCBinaryData){LINK_SIZE, alloc_zeroed(LINK_SIZE)};
+    start->joins = alloc_resize(start->joins, start->n_joins + 1, sizeof(Recount__Join *));
+    start->joins[start->n_joins++] = join;
+    return join;
+}
+
 /* Name, chunk, message type, the change to `m`, and the status and words of the refusal. */
-#define HOSTILE_EDITS(X)                                                                       \
-    X(no_memory, CONFIG, Config, m->memory_size = 0, DAMAGED, "impossible machine")            \
-    X(huge_kernel, CONFIG, Config, m->kernel_size = BIT(60), DAMAGED, "impossible machine")    \
-    X(long_kernel, CONFIG, Config, m->kernel_size--, DAMAGED, "overruns")                      \
-    X(huge_disk, CONFIG, Config, m->disk_sizes[0] = UINT64_MAX, DAMAGED, "impossible machine") \
-    X(short_mac, CONFIG, Config, m->has_mac = true, DAMAGED, "impossible machine")             \
-    X(new_setting, CONFIG, Config, add_unknown_field(&m->base), FAILED, "unknown field")       \
-    X(other_disk, DISK_MAP, DiskMap, m->disk = 1, DAMAGED, "does not fit")                     \
-    X(beyond_disk, DISK_MAP, DiskMap, m->extents[1] = 4, DAMAGED, "does not fit")              \
-    X(extent_twice, DISK_MAP, DiskMap, m->extents[1] = m->extents[0], DAMAGED, "does not fit") \
-    X(short_digests, DISK_MAP, DiskMap, m->digests.len--, DAMAGED, "does not fit")             \
-    X(far_future, START, Start, m->time = UINT64_MAX, DAMAGED, "impossible time")              \
-    X(new_event, EVENTS, Events, m->kinds.data[0] = EVENT_KIND_COUNT, FAILED, "kind of event") \
-    X(new_check, EVENTS, Events, add_unknown_field(&m->mark->base), FAILED, "unknown field")   \
-    X(huge_size, EVENTS, Events, m->sizes[0] = UINT32_MAX, DAMAGED, "columns")                 \
-    X(empty_event, EVENTS, Events, m->sizes[1] += m->sizes[0];                                 \
-      m->sizes[0] = 0, DAMAGED, "columns")                                                     \
-    X(few_checks, EVENTS, Events, m->checks.len--, DAMAGED, "columns")                         \
-    X(few_distances, EVENTS, Events, m->n_distances--, DAMAGED, "columns")                     \
-    X(spare_columns, EVENTS, Events, m->kinds.len--, DAMAGED, "columns")                       \
-    X(wrapping, EVENTS, Events, m->distances[2] = UINT64_MAX, DAMAGED, "impossible position")  \
-    X(backwards, EVENTS, Events, m->distances[2] = 0, DAMAGED, "impossible position")          \
-    X(gap, EVENTS, Events, m->origin = 1; m->distances[0] = 1, DAMAGED, "does not follow")     \
-    X(late_mark, EVENTS, Events, m->mark->microseconds++, DAMAGED, "does not follow")          \
-    X(beyond_memory, EVENTS, Events, m->mark->memory_slice = 2, DAMAGED, "does not have")      \
-    X(new_reason, END, End, m->reason = 99, FAILED, "unknown reason")                          \
-    X(short_digest, END, End, m->memory_digest.len--, DAMAGED, "does not fit")                 \
+#define HOSTILE_EDITS(X)                                                                         \
+    X(no_memory, CONFIG, Config, m->memory_size = 0, DAMAGED, "impossible machine")              \
+    X(huge_kernel, CONFIG, Config, m->kernel_size = BIT(60), DAMAGED, "impossible machine")      \
+    X(long_kernel, CONFIG, Config, m->kernel_size--, DAMAGED, "overruns")                        \
+    X(huge_disk, CONFIG, Config, m->disk_sizes[0] = UINT64_MAX, DAMAGED, "impossible machine")   \
+    X(short_mac, CONFIG, Config, m->has_mac = true, DAMAGED, "impossible machine")               \
+    X(new_setting, CONFIG, Config, add_unknown_field(&m->base), FAILED, "unknown field")         \
+    X(other_disk, DISK_MAP, DiskMap, m->disk = 1, DAMAGED, "does not fit")                       \
+    X(beyond_disk, DISK_MAP, DiskMap, m->extents[1] = 4, DAMAGED, "does not fit")                \
+    X(extent_twice, DISK_MAP, DiskMap, m->extents[1] = m->extents[0], DAMAGED, "does not fit")   \
+    X(short_digests, DISK_MAP, DiskMap, m->digests.len--, DAMAGED, "does not fit")               \
+    X(far_future, START, Start, m->time = UINT64_MAX, DAMAGED, "impossible time")                \
+    X(short_parent, START, Start, add_join(m)->parent_identity.len--, DAMAGED, "join")           \
+    X(late_join, START, Start, add_join(m)->time = UINT64_MAX, DAMAGED, "join")                  \
+    X(joins_backwards, START, Start, (add_join(m)->steps = 1, add_join(m)), DAMAGED, "join")     \
+    X(new_in_join, START, Start, add_unknown_field(&add_join(m)->base), FAILED, "unknown field") \
+    X(new_event, EVENTS, Events, m->kinds.data[0] = EVENT_KIND_COUNT, FAILED, "kind of event")   \
+    X(new_check, EVENTS, Events, add_unknown_field(&m->mark->base), FAILED, "unknown field")     \
+    X(huge_size, EVENTS, Events, m->sizes[0] = UINT32_MAX, DAMAGED, "columns")                   \
+    X(empty_event, EVENTS, Events, m->sizes[1] += m->sizes[0];                                   \
+      m->sizes[0] = 0, DAMAGED, "columns")                                                       \
+    X(few_checks, EVENTS, Events, m->checks.len--, DAMAGED, "columns")                           \
+    X(few_distances, EVENTS, Events, m->n_distances--, DAMAGED, "columns")                       \
+    X(spare_columns, EVENTS, Events, m->kinds.len--, DAMAGED, "columns")                         \
+    X(wrapping, EVENTS, Events, m->distances[2] = UINT64_MAX, DAMAGED, "impossible position")    \
+    X(backwards, EVENTS, Events, m->distances[2] = 0, DAMAGED, "impossible position")            \
+    X(gap, EVENTS, Events, m->origin = 1; m->distances[0] = 1, DAMAGED, "does not follow")       \
+    X(late_mark, EVENTS, Events, m->mark->microseconds++, DAMAGED, "does not follow")            \
+    X(beyond_memory, EVENTS, Events, m->mark->memory_slice = 2, DAMAGED, "does not have")        \
+    X(new_reason, END, End, m->reason = 99, FAILED, "unknown reason")                            \
+    X(short_digest, END, End, m->memory_digest.len--, DAMAGED, "does not fit")                   \
     X(short_disk_digest, END, End, m->disk_digests[0].len--, DAMAGED, "does not fit")
 
 /* Each edits the first chunk of its kind. */
