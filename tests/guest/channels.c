@@ -9,6 +9,7 @@
 #include <err.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <spawn.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -443,6 +444,18 @@ static void by_failed_exec(void)
     CHECK(write(writing_end, data, SIZE));
 }
 
+/* The parent resumes, and reads, while the child is still inside execve. */
+static void by_spawning_first(void)
+{
+    int source = open_source();
+    CHECK(dup2(writing_end, STDOUT_FILENO));
+    if (posix_spawn(NULL, "/bin/echo", NULL, NULL, (char *[]){"echo", NULL}, NULL) != 0) {
+        errx(1, "cannot start echo");
+    }
+    CHECK(read(source, data, SIZE));
+    wait(NULL);
+}
+
 static void by_other_direction(void)
 {
     by_writing_first();
@@ -614,6 +627,7 @@ static const struct scenario scenarios[] = {
     SCENARIO(file, failed_write, read, SENDER_FIRST),
     SCENARIO(file, empty_read, read, SENDER_FIRST),
     SCENARIO(file, failed_exec, read, SENDER_FIRST),
+    SCENARIO(file, spawning_first, read, SENDER_FIRST),
     SCENARIO(pipe, writing_first, read, SENDER_FIRST),
     SCENARIO(pipe, empty_write, read, SENDER_FIRST),
     SCENARIO(unix_stream, other_direction, read, SENDER_FIRST),

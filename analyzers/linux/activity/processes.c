@@ -90,7 +90,17 @@ static void on_program_check(struct activity *activity, const struct kernel_call
     }
 }
 
-/* setup_new_exec(): the old address space is gone, and nothing is mapped in the new one yet. */
+/* exec_mm_release(), which lets the parent of a vfork run again. */
+static void on_old_program_end(struct activity *activity, const struct kernel_call *call)
+{
+    struct thread *thread = thread_find(activity, call->task);
+    if (thread) {
+        memory_leave(activity, thread->process);
+        memory_create(thread->process);
+    }
+}
+
+/* setup_new_exec(): the process has its new command, and nothing is mapped yet. */
 static void on_new_program(struct activity *activity, const struct kernel_call *call)
 {
     struct thread *thread = thread_find(activity, call->task);
@@ -98,9 +108,6 @@ static void on_new_program(struct activity *activity, const struct kernel_call *
         return;
     }
     struct process *process = thread->process;
-    memory_leave(activity, process);
-    memory_create(process);
-
     struct object_facts facts = process_facts(activity, call->task);
     if (strcmp(process->command, facts.process.command) != 0) {
         memcpy(process->command, facts.process.command, sizeof(process->command));
@@ -127,6 +134,7 @@ const struct activity_hook process_hooks[] = {
     {"wake_up_new_task", "fork", on_new_task, NULL},
     {"do_exit", "exit", on_task_exit, NULL},
     {"security_bprm_check", "execve", on_program_check, NULL},
+    {"exec_mm_release", "execve", on_old_program_end, NULL},
     {"setup_new_exec", "execve", on_new_program, NULL},
     {0},
 };
