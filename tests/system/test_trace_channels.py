@@ -76,6 +76,9 @@ cp /plain.txt /tmp/work/usurper
 (exec </tmp/work/third; mv /tmp/work/usurper /tmp/work/third; cat >deleted-while-open)
 cp /tmp/work/third replaced
 
+# BusyBox runs an applet as a fork of the shell, or as /proc/self/exe, and then names it.
+(read -r _ </secret.txt; awk 'BEGIN { print }' >/tmp/work/by-awk; dd </dev/null 2>/tmp/work/by-dd)
+
 # A chroot has a /secret.txt of its own, and a bind mount shows the real one.
 mkdir -p /out/jail/bin /out/jail/host
 cp /bin/busybox /out/jail/bin
@@ -222,6 +225,15 @@ def test_renames_and_removals_follow_a_file_out_of_the_cache(run):
         ("add", "/tmp/work/doomed", "cp"),
         ("remove", "/tmp/work/doomed", "rm"),
     ]
+
+
+def test_a_process_that_names_itself_is_renamed(run):
+    for command in ("awk", "dd"):
+        [written] = [e for e in run.added("file") if e["path"] == f"/tmp/work/by-{command}"]
+        renames = [
+            e for e in run.events if (e["event"], e.get("id")) == ("rename", written["from"])
+        ]
+        assert [(e["via"], e["comm"]) for e in renames[-1:]] == [("prctl", command)]
 
 
 def test_only_sockets_that_carried_the_secret_leave_the_machine(run):

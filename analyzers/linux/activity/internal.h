@@ -133,6 +133,7 @@ void stream_gap(const struct thread *thread, object_id exposed, const char *via)
 extern const struct activity_hook process_hooks[];
 /* NULL for the idle task, and for a task that has begun to exit. */
 struct thread *thread_find(const struct activity *activity, gva_t task);
+void processes_after_prctl(struct thread *thread, uint64_t result);
 void processes_end_all(struct activity *activity);
 
 /* memory.c: address spaces, and what is mapped in them. */

@@ -100,6 +100,22 @@ static void on_old_program_end(struct activity *activity, const struct kernel_ca
     }
 }
 
+static void notice_command(const struct thread *thread)
+{
+    struct process *process = thread->process;
+    struct object_facts facts = process_facts(thread->activity, thread->task);
+    if (strcmp(process->command, facts.process.command) != 0) {
+        memcpy(process->command, facts.process.command, sizeof(process->command));
+        stream_describe(thread->activity, EVENT_RENAME, process->object, &facts, NULL);
+    }
+}
+
+void processes_after_prctl(struct thread *thread, uint64_t result)
+{
+    (void)result;
+    notice_command(thread);
+}
+
 /* setup_new_exec(): the process has its new command, and nothing is mapped yet. */
 static void on_new_program(struct activity *activity, const struct kernel_call *call)
 {
@@ -107,14 +123,9 @@ static void on_new_program(struct activity *activity, const struct kernel_call *
     if (!thread) {
         return;
     }
-    struct process *process = thread->process;
-    struct object_facts facts = process_facts(activity, call->task);
-    if (strcmp(process->command, facts.process.command) != 0) {
-        memcpy(process->command, facts.process.command, sizeof(process->command));
-        stream_describe(activity, EVENT_RENAME, process->object, &facts, NULL);
-    }
+    notice_command(thread);
     for (size_t i = 0; i < thread->executed_file_count; i++) {
-        stream_move(activity, thread->executed_files[i], process->object);
+        stream_move(activity, thread->executed_files[i], thread->process->object);
     }
     thread->executed_file_count = 0;
 }

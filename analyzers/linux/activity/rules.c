@@ -76,6 +76,7 @@ static const struct call_rule rules[] = {
     BOOKKEEPING("mprotect", memory_after_mprotect),
     BOOKKEEPING("pkey_mprotect", memory_after_mprotect),
     BOOKKEEPING("shmdt", memory_after_shmdt),
+    BOOKKEEPING("prctl", processes_after_prctl),
     BOOKKEEPING("mount", after_mount),
     BOOKKEEPING("move_mount", after_moving_mounts),
     BOOKKEEPING("pivot_root", after_moving_mounts),
@@ -108,7 +109,7 @@ static const char calls_without_effect[] =
     "map_shadow_stack pkey_alloc pkey_free "
     /* Processes and threads */
     "fork vfork clone clone3 exit exit_group wait4 waitid waitpid unshare setns getpid getppid "
-    "gettid getpgid getpgrp setpgid getsid setsid prctl arch_prctl personality seccomp "
+    "gettid getpgid getpgrp setpgid getsid setsid arch_prctl personality seccomp "
     "set_tid_address set_thread_area get_thread_area modify_ldt set_robust_list get_robust_list "
     "rseq futex futex_time64 futex_wait futex_waitv futex_wake futex_requeue getrlimit ugetrlimit "
     "setrlimit prlimit64 getrusage times nice getpriority setpriority ioprio_get ioprio_set "

@@ -19,7 +19,7 @@ enum call_effect {
     EFFECT_EXEC,
     /* Reaches into another process. */
     EFFECT_REMOTE_MEMORY,
-    /* Changes what is mapped or mounted. */
+    /* Changes what is mapped or mounted, or what a process is called. */
     EFFECT_BOOKKEEPING,
 };
 
