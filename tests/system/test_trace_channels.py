@@ -75,6 +75,9 @@ mv /tmp/work/second /tmp/work/third
 cp /plain.txt /tmp/work/usurper
 (exec </tmp/work/third; mv /tmp/work/usurper /tmp/work/third; cat >deleted-while-open)
 cp /tmp/work/third replaced
+mkdir /tmp/work/emptied
+cp /secret.txt /tmp/work/emptied/held
+(exec </tmp/work/emptied/held; rm /tmp/work/emptied/held; mv /tmp/work/emptied /tmp/work/empty)
 
 # BusyBox runs an applet as a fork of the shell, or as /proc/self/exe, and then names it.
 (read -r _ </secret.txt; awk 'BEGIN { print }' >/tmp/work/by-awk; dd </dev/null 2>/tmp/work/by-dd)
@@ -224,6 +227,10 @@ def test_renames_and_removals_follow_a_file_out_of_the_cache(run):
     assert story("/tmp/work/doomed") == [
         ("add", "/tmp/work/doomed", "cp"),
         ("remove", "/tmp/work/doomed", "rm"),
+    ]
+    assert story("/tmp/work/emptied/held") == [
+        ("add", "/tmp/work/emptied/held", "cp"),
+        ("remove", "/tmp/work/emptied/held", "rm"),
     ]
 
 

@@ -197,7 +197,10 @@ static void move_directories(struct activity *activity, const struct move *moves
 {
     void **files = map_values(&activity->files);
     for (size_t i = 0; i < activity->files.count; i++) {
-        move_names_below(activity, files[i], moves, count);
+        struct file *file = files[i];
+        if (!file->is_nameless) {
+            move_names_below(activity, file, moves, count);
+        }
     }
     free(files);
 }
