@@ -51,9 +51,11 @@ cat /dev/null /plain.txt >after-null
 cp /secret.txt /tmp/work/dir/cold
 cp /secret.txt /tmp/work/doomed
 stat -c 'reused %i' /tmp/work/doomed
+cp /secret.txt /tmp/work/twin
+ln /tmp/work/twin /tmp/work/twin2
 sync
 echo 3 >/proc/sys/vm/drop_caches
-rm /tmp/work/doomed
+rm /tmp/work/doomed /tmp/work/twin2
 cp /plain.txt /tmp/work/heir
 stat -c 'reused %i' /tmp/work/heir
 cp /tmp/work/heir reused-inode
@@ -75,7 +77,12 @@ mv /tmp/work/second /tmp/work/third
 cp /plain.txt /tmp/work/usurper
 (exec </tmp/work/third; mv /tmp/work/usurper /tmp/work/third; cat >deleted-while-open)
 cp /tmp/work/third replaced
-mkdir /tmp/work/emptied
+mkdir /tmp/work/emptied /tmp/work/crowd
+# More links than the tracer remembers, of which a forgotten one is left.
+cp /secret.txt /tmp/work/crowd/0
+for i in $(seq 20); do ln /tmp/work/crowd/0 /tmp/work/crowd/$i; done
+(cd /tmp/work/crowd && rm 0 $(seq 2 20))
+cp /tmp/work/crowd/1 last-link
 cp /secret.txt /tmp/work/emptied/held
 (exec </tmp/work/emptied/held; rm /tmp/work/emptied/held; mv /tmp/work/emptied /tmp/work/empty)
 
@@ -228,6 +235,12 @@ def test_renames_and_removals_follow_a_file_out_of_the_cache(run):
         ("add", "/tmp/work/doomed", "cp"),
         ("remove", "/tmp/work/doomed", "rm"),
     ]
+    assert story("/tmp/work/twin") == [
+        ("add", "/tmp/work/twin", "cp"),
+        ("rename", "/tmp/work/twin2", "ln"),
+        ("rename", "/tmp/work/twin", "rm"),
+    ]
+    assert story("/tmp/work/crowd/0")[-1][:2] == ("rename", "/tmp/work/crowd/1")
     assert story("/tmp/work/emptied/held") == [
         ("add", "/tmp/work/emptied/held", "cp"),
         ("remove", "/tmp/work/emptied/held", "rm"),

@@ -58,6 +58,15 @@ void file_describe(struct activity *activity, const struct file *file, enum even
     stream_describe(activity, type, file->object, &file->facts, file->names[0]);
 }
 
+void file_replace_names(struct activity *activity, struct file *file, const char *path)
+{
+    bool had_name = file->name_count > 0;
+    file_drop_all_names(file);
+    file_insert_name(file, 0, path);
+    file->has_lost_name = false;
+    file_describe(activity, file, had_name ? EVENT_RENAME : EVENT_DESCRIBE);
+}
+
 static void free_file(void *value)
 {
     struct file *file = value;
@@ -120,12 +129,17 @@ struct file *file_cache(struct activity *activity, gva_t inode, gva_t dentry)
         .device_minor = device.minor,
     };
 
-    file_drop_all_names(file);
-    file->names[file->name_count++] = vfs_path(kernel, dentry);
-    file_describe(activity, file, EVENT_DESCRIBE);
-    if (state.links > 0 && vfs_has_parent(kernel, dentry)) {
-        file_announce_name(activity, file, file->names[0], false);
+    /* A name that still holds shows that the volume is where it was, so the others hold too. */
+    char *path = vfs_path(kernel, dentry);
+    if (file_find_name(file, path) < file->name_count) {
+        file_describe(activity, file, EVENT_DESCRIBE);
+    } else {
+        file_replace_names(activity, file, path);
     }
+    if (state.links > 0 && vfs_has_parent(kernel, dentry)) {
+        file_announce_name(activity, file, path, false);
+    }
+    free(path);
     return file;
 }
 

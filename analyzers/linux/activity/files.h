@@ -13,7 +13,8 @@ struct file {
     struct object_facts facts;
     enum storage storage;
     bool is_nameless;
-    gva_t inode; /* 0 while it is not cached */
+    bool has_lost_name; /* the only one known, while it has other links */
+    gva_t inode;        /* 0 while it is not cached */
     /* Reports use the first. There is always one, though it may be that of a deleted file. */
     char *names[MAX_NAMES];
     size_t name_count;
@@ -28,6 +29,9 @@ void file_insert_name(struct file *file, size_t index, const char *path);
 void file_announce_name(struct activity *activity, const struct file *file, const char *path,
                         bool is_new);
 void file_describe(struct activity *activity, const struct file *file, enum event_type type);
+
+/* Reports use `path` from now on, and the file's earlier names are forgotten. */
+void file_replace_names(struct activity *activity, struct file *file, const char *path);
 
 /* Binds an inode that has just been seen to its file, which is new or was evicted. */
 struct file *file_cache(struct activity *activity, gva_t inode, gva_t dentry);

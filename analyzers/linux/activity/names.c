@@ -14,10 +14,15 @@ static bool holds_data(const struct vfs_inode *inode)
 
 static void notice_name(struct activity *activity, struct file *file, const char *path)
 {
-    if (file_find_name(file, path) == file->name_count) {
-        file_insert_name(file, file->name_count, path);
-        file_announce_name(activity, file, path, false);
+    if (file_find_name(file, path) < file->name_count) {
+        return;
     }
+    if (file->has_lost_name) {
+        file_replace_names(activity, file, path);
+    } else {
+        file_insert_name(file, file->name_count, path);
+    }
+    file_announce_name(activity, file, path, false);
 }
 
 /* Makes `path` the name that reports use, in place of `old_path` if that is not NULL. */
@@ -29,6 +34,7 @@ static void give_name(struct activity *activity, struct file *file, const char *
         file_drop_name(file, index);
     }
     file->is_nameless = false;
+    file->has_lost_name = false;
     file_insert_name(file, 0, path);
     file_describe(activity, file, EVENT_RENAME);
     file_announce_name(activity, file, path, true);
@@ -147,7 +153,9 @@ static void remove_name(struct activity *activity, gva_t dentry)
     if (kernel_get(kernel, inode, FIELD_INODE_LINKS) == 0) {
         file->is_nameless = true;
         stream_emit(activity, (struct guest_event){.type = EVENT_UNLINK, .object = file->object});
-    } else if (index < file->name_count && file->name_count > 1) {
+    } else if (index == 0 && file->name_count == 1) {
+        file->has_lost_name = true;
+    } else if (index < file->name_count) {
         file_drop_name(file, index);
         if (index == 0) {
             file_describe(activity, file, EVENT_RENAME);
@@ -256,6 +264,7 @@ static void update_paths(struct activity *activity, struct file *file)
     }
     char *old_path = alloc_string(file->names[0]);
     file_drop_all_names(file);
+    file->has_lost_name = false;
     for (size_t i = 0; i < count; i++) {
         char *path = vfs_path(activity->kernel, dentries[i]);
         if (strcmp(path, old_path) == 0) {
