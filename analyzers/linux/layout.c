@@ -28,6 +28,7 @@ static const char *const field_names[FIELD_COUNT][2] = {
     [FIELD_INODE_NUMBER] = {"inode.i_ino"},
     [FIELD_INODE_GENERATION] = {"inode.i_generation"},
     [FIELD_INODE_LINKS] = {"inode.i_nlink"},
+    [FIELD_INODE_SIZE] = {"inode.i_size"},
     [FIELD_INODE_DEVICE] = {"inode.i_rdev"},
     [FIELD_INODE_SUPER] = {"inode.i_sb"},
     [FIELD_INODE_DENTRIES] = {"inode.i_dentry.first"},

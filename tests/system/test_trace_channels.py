@@ -15,6 +15,7 @@ from harness import Recording, jsonl
 
 MARKER = "CLASSIFIED-MARKER"
 SECRETS = ["/secret.txt", "/tmp/made.txt", "/via/link/key", "/vault/linked", "/tmp/moved", "/tool"]
+SECRETS += ["/home/ann/key", "/home/ann/later"]
 
 SCRIPT = r"""
 mkdir /dev/pts
@@ -39,6 +40,15 @@ cp /tmp/draft before-rename
 mv /tmp/draft /tmp/moved
 cp /tmp/moved after-rename
 /tool >executed
+
+# A secret that is carried off before the guest has looked it up, and a file that never was one.
+mv /home/ann /home/bob
+mv /home /tmp/homes
+cp /tmp/homes/bob/key carried-off
+cp /plain.txt /tmp/homes/bob/later
+cp /tmp/homes/bob/later made-after-move
+mkdir -p /home/ann
+touch /home/ann/key /home/ann/later
 
 ln -s /secret.txt /tmp/shortcut
 cp /tmp/shortcut symlink
@@ -184,6 +194,7 @@ def run(request, module_lab):
         programs32=["channels"],
         files={
             "/secret.txt": f"{MARKER}\n",
+            "/home/ann/key": f"{MARKER}\n",
             "/plain.txt": "nothing of note\n",
             "/tool": f"#!/bin/echo {MARKER}\n",
         },

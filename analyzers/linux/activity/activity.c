@@ -100,6 +100,7 @@ void activity_destroy(struct activity *activity)
     activity->sink.handle = discard_event;
     detach(activity);
     files_free(activity);
+    names_free(activity);
     free(activity);
 }
 

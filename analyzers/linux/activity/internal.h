@@ -6,6 +6,7 @@
 #include "analyzers/map.h"
 
 struct call_rule;
+struct directory_move;
 struct hook_binding;
 struct memory;
 struct monitor;
@@ -36,6 +37,8 @@ struct activity {
     struct map sockets;      /* by struct sock */
     struct map connecting;   /* TCP sockets that have no peer in the guest, by struct net_route */
     struct map datagrams;    /* the objects that UDP datagrams were sent as, by struct net_route */
+
+    struct directory_move *directory_moves; /* the latest first */
 };
 
 /* A thread group. */
@@ -157,6 +160,7 @@ void files_free(struct activity *activity);
 /* names.c: lookups, links, renames and removals. */
 extern const struct activity_hook name_hooks[];
 void names_after_mounts_moved(struct activity *activity);
+void names_free(struct activity *activity);
 
 /* sockets.c */
 extern const struct activity_hook socket_hooks[];

@@ -7,6 +7,49 @@
 #include <string.h>
 #include <sys/stat.h>
 
+struct directory_move {
+    struct directory_move *earlier;
+    char *from;
+    char *to;
+    bool exchanges;
+};
+
+/* Returns what `path` becomes when the directory `from` goes to `to`, or NULL if it stays. */
+static char *moved_path(const char *path, const char *from, const char *to, bool exchanges)
+{
+    size_t length = strlen(from);
+    if (strncmp(path, from, length) == 0 && path[length] == '/') {
+        return alloc_format("%s%s", to, path + length);
+    }
+    return exchanges ? moved_path(path, to, from, false) : NULL;
+}
+
+/* A file that is older than the recording was carried along by moves before it was first seen. */
+static void announce_earlier_names(struct activity *activity, const struct file *file)
+{
+    char *path = alloc_string(file->names[0]);
+    for (const struct directory_move *move = activity->directory_moves; move;
+         move = move->earlier) {
+        char *earlier_path = moved_path(path, move->to, move->from, move->exchanges);
+        if (earlier_path) {
+            free(path);
+            path = earlier_path;
+            file_announce_name(activity, file, path, false);
+        }
+    }
+    free(path);
+}
+
+static void notice_file(struct activity *activity, gva_t inode, gva_t dentry)
+{
+    object_id last_known = activity->last_object;
+    const struct file *file = file_cache(activity, inode, dentry);
+    /* One that is being created is still empty. */
+    if (file->object > last_known && kernel_get(activity->kernel, inode, FIELD_INODE_SIZE) > 0) {
+        announce_earlier_names(activity, file);
+    }
+}
+
 static bool holds_data(const struct vfs_inode *inode)
 {
     return S_ISREG(inode->mode) && inode->storage != STORAGE_NONE;
@@ -81,7 +124,7 @@ static void on_instantiate(struct activity *activity, const struct kernel_call *
     }
     struct file *file = map_get_u64(&activity->cached_files, inode);
     if (!file) {
-        file_cache(activity, inode, dentry);
+        notice_file(activity, inode, dentry);
         return;
     }
     char *path = vfs_path(activity->kernel, dentry);
@@ -169,27 +212,11 @@ static void on_delete(struct activity *activity, const struct kernel_call *call)
     remove_name(activity, call->arguments[0]);
 }
 
-struct move {
-    char *from;
-    char *to;
-};
-
-/* Returns the path after the move if it lies below the directory that moves, or NULL. */
-static char *moved_path(const char *path, struct move move)
-{
-    size_t length = strlen(move.from);
-    bool is_below = strncmp(path, move.from, length) == 0 && path[length] == '/';
-    return is_below ? alloc_format("%s%s", move.to, path + length) : NULL;
-}
-
-static void move_names_below(struct activity *activity, struct file *file, const struct move *moves,
-                             size_t move_count)
+static void move_names_below(struct activity *activity, struct file *file,
+                             const struct directory_move *move)
 {
     for (size_t i = 0; i < file->name_count; i++) {
-        char *path = NULL;
-        for (size_t j = 0; j < move_count && !path; j++) {
-            path = moved_path(file->names[i], moves[j]);
-        }
+        char *path = moved_path(file->names[i], move->from, move->to, move->exchanges);
         if (path) {
             free(file->names[i]);
             file->names[i] = path;
@@ -201,26 +228,33 @@ static void move_names_below(struct activity *activity, struct file *file, const
     }
 }
 
-static void move_directories(struct activity *activity, const struct move *moves, size_t count)
+static void move_directory(struct activity *activity, const char *from, const char *to,
+                           bool exchanges)
 {
+    struct directory_move *move = alloc_zeroed(sizeof(*move));
+    *move = (struct directory_move){activity->directory_moves, alloc_string(from), alloc_string(to),
+                                    exchanges};
+    activity->directory_moves = move;
+
     void **files = map_values(&activity->files);
     for (size_t i = 0; i < activity->files.count; i++) {
         struct file *file = files[i];
         if (!file->is_nameless) {
-            move_names_below(activity, file, moves, count);
+            move_names_below(activity, file, move);
         }
     }
     free(files);
 }
 
 /* Moves what is at `dentry` to the name of `target`. Returns whether it is a directory. */
-static bool move_entry(struct activity *activity, gva_t dentry, gva_t target, struct move move)
+static bool move_entry(struct activity *activity, gva_t dentry, gva_t target, const char *from,
+                       const char *to)
 {
     gva_t inode = kernel_get(activity->kernel, dentry, FIELD_DENTRY_INODE);
     uint32_t mode = inode ? kernel_get(activity->kernel, inode, FIELD_INODE_MODE) : 0;
     struct file *file = map_get_u64(&activity->cached_files, inode);
     if (file) {
-        give_name(activity, file, move.from, move.to);
+        give_name(activity, file, from, to);
     } else if (S_ISLNK(mode)) {
         notice_symlink(activity, inode, target, true);
     }
@@ -231,13 +265,12 @@ static void rename_entries(struct activity *activity, gva_t dentry, gva_t target
 {
     char *from = vfs_path(activity->kernel, dentry);
     char *to = vfs_path(activity->kernel, target);
-    const struct move moves[] = {{from, to}, {to, from}};
-    bool moves_directory = move_entry(activity, dentry, target, moves[0]);
+    bool moves_directory = move_entry(activity, dentry, target, from, to);
     if (exchanges) {
-        moves_directory |= move_entry(activity, target, dentry, moves[1]);
+        moves_directory |= move_entry(activity, target, dentry, to, from);
     }
     if (moves_directory) {
-        move_directories(activity, moves, exchanges ? 2 : 1);
+        move_directory(activity, from, to, exchanges);
     }
     free(from);
     free(to);
@@ -290,6 +323,17 @@ void names_after_mounts_moved(struct activity *activity)
         }
     }
     free(files);
+}
+
+void names_free(struct activity *activity)
+{
+    while (activity->directory_moves) {
+        struct directory_move *move = activity->directory_moves;
+        activity->directory_moves = move->earlier;
+        free(move->from);
+        free(move->to);
+        free(move);
+    }
 }
 
 const struct activity_hook name_hooks[] = {
