@@ -85,16 +85,36 @@ static struct replay_target just_after(struct replay_target target)
     return target;
 }
 
+/* A secret that the guest has not yet shown may still appear, or turn out to be a known file. */
+static struct error *look_ahead(struct replay *replay, const struct string_list *secrets,
+                                struct diffusion *diffusion)
+{
+    if (diffusion_knows(diffusion, secrets->items, secrets->count)) {
+        return NULL;
+    }
+    diffusion_cut(diffusion);
+    struct error *error = replay_run(replay, (struct replay_target){.kind = TARGET_END});
+    if (error && diffusion_knows(diffusion, secrets->items, secrets->count)) {
+        /* What was asked about lies before the trouble. */
+        error_free(error);
+        return NULL;
+    }
+    return error;
+}
+
 /* `*has_events` says whether there is anything to report, however the replay ended. */
-static struct error *collect(struct replay *replay, struct replay_target at,
+static struct error *collect(const struct trace_settings *settings, struct replay *replay,
                              struct diffusion *diffusion, bool *has_events)
 {
     struct activity *activity = activity_create(replay, diffusion_sink(diffusion));
     struct progress progress;
     progress_start(&progress, replay, "tracing");
-    struct error *error = replay_run(replay, just_after(at));
-    progress_clear(&progress);
+    struct error *error = replay_run(replay, just_after(settings->at));
     *has_events = activity_has_found_kernel(activity);
+    if (!error && *has_events) {
+        error = look_ahead(replay, &settings->secrets, diffusion);
+    }
+    progress_clear(&progress);
     activity_destroy(activity);
     if (!error && !*has_events) {
         return error_new(ERROR_FAILED, "no Linux kernel had started in the guest by position %s",
@@ -155,7 +175,7 @@ static struct error *trace(const struct trace_settings *settings, struct replay 
 {
     struct diffusion *diffusion = diffusion_create();
     bool has_events;
-    struct error *ending = collect(replay, settings->at, diffusion, &has_events);
+    struct error *ending = collect(settings, replay, diffusion, &has_events);
     struct error *error = has_events ? print_trace(settings, diffusion) : NULL;
     diffusion_destroy(diffusion);
     if (ending && error) {

@@ -9,6 +9,7 @@
 struct diffusion {
     struct journal journal;
     struct catalog catalog;
+    bool is_cut;
 };
 
 struct secret {
@@ -39,12 +40,19 @@ static void collect(void *context, const struct guest_event *event)
 {
     struct diffusion *diffusion = context;
     catalog_add(&diffusion->catalog, event);
-    journal_append(&diffusion->journal, event);
+    if (!diffusion->is_cut) {
+        journal_append(&diffusion->journal, event);
+    }
 }
 
 struct event_sink diffusion_sink(struct diffusion *diffusion)
 {
     return (struct event_sink){collect, diffusion};
+}
+
+void diffusion_cut(struct diffusion *diffusion)
+{
+    diffusion->is_cut = true;
 }
 
 static void add_secret(void *context, object_id file, struct position since)
@@ -92,14 +100,31 @@ static void propagate(void *context, const struct guest_event *event)
     }
 }
 
+static struct error *find_secrets(const struct diffusion *diffusion, const char *const *paths,
+                                  size_t path_count, struct query *query)
+{
+    struct error *error = NULL;
+    for (size_t i = 0; i < path_count && !error; i++) {
+        error = catalog_find(&diffusion->catalog, paths[i], add_secret, query);
+    }
+    return error;
+}
+
+bool diffusion_knows(const struct diffusion *diffusion, const char *const *paths, size_t path_count)
+{
+    struct query query = {0};
+    struct error *error = find_secrets(diffusion, paths, path_count, &query);
+    bool knows = !error;
+    error_free(error);
+    map_free(&query.secrets, free);
+    return knows;
+}
+
 struct error *diffusion_trace(const struct diffusion *diffusion, const char *const *paths,
                               size_t path_count, struct propagation *propagation)
 {
     struct query query = {.propagation = propagation};
-    struct error *error = NULL;
-    for (size_t i = 0; i < path_count && !error; i++) {
-        error = catalog_find(&diffusion->catalog, paths[i], add_secret, &query);
-    }
+    struct error *error = find_secrets(diffusion, paths, path_count, &query);
     if (!error) {
         query.by_time = map_values(&query.secrets);
         qsort(query.by_time, query.secrets.count, sizeof(*query.by_time), compare_by_time);

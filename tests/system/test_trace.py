@@ -87,6 +87,11 @@ def test_a_printed_position_includes_its_event(leak, leak_events):
     assert not any(o.get("unfinished") for o in current)
 
 
+def test_a_secret_that_comes_after_the_position_has_gone_nowhere(leak, leak_events):
+    before_the_copy = leak_events[0]["position"]
+    assert jsonl("trace", leak.path, "--secret", "/tmp/first", "--at", before_the_copy) == []
+
+
 def test_text_escapes_names_and_ends_with_the_way_out(leak, leak_events):
     assert '/tmp/a"\n\x1b[2J\\xff' in [event.get("path") for event in leak_events]
     text = recount("trace", leak.path, *SECRET).stdout.decode()
