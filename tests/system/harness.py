@@ -10,6 +10,7 @@ import json
 import os
 import re
 import shutil
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,6 +38,13 @@ def recount(*arguments, status=0, **options):
         outcome = session.finish()
     assert outcome.status == status, f"recount {' '.join(map(str, arguments))}: {outcome}"
     return outcome
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def jsonl(*arguments, **options):

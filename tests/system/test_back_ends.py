@@ -10,10 +10,9 @@ import signal
 import socket
 import subprocess
 import termios
-import time
 
 from guestkit.session import free_port
-from harness import RECOUNT, ROOT, TIMEOUT, Recording, jsonl, recount, start
+from harness import RECOUNT, ROOT, TIMEOUT, Recording, jsonl, recount, start, wait_until
 
 MIB = 1 << 20
 
@@ -24,13 +23,6 @@ def disk_digest(path):
     scope = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
     return scope["disk_digest"](path)
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + TIMEOUT
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_stopping_amid_disk_writes_leaves_the_digest_of_the_image(lab):

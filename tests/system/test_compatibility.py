@@ -3,7 +3,7 @@
 import pytest
 
 from guestkit.tools import run_tool
-from harness import BUILD, ROOT, recount
+from harness import BUILD, ROOT, jsonl, recount
 
 COMPAT = ROOT / "tests/compat"
 VERSIONS = sorted(COMPAT.glob("v*"), key=lambda directory: int(directory.name[1:]))
@@ -18,6 +18,14 @@ def steady_lines(directory):
 def test_kept_recording_replays_whole(version):
     replay = recount("replay", version / "guest.rec")
     assert replay.stdout == (version / "console.txt").read_bytes()
+
+
+def test_kept_resumed_recording_replays_and_names_its_parent():
+    resumed = COMPAT / "v1/resumed.rec"
+    assert b"a line typed after resuming" in recount("replay", resumed).stdout
+    [summary] = jsonl("info", resumed)
+    assert summary["parent"]["identity"] == (COMPAT / "v1/guest.rec").read_bytes()[-32:].hex()
+    assert summary["parent"]["position"] == "1540100+1"
 
 
 def test_new_recording_shows_the_machine_of_the_latest_kept_one(lab):

@@ -1,11 +1,13 @@
 """Going live from a position of a recording."""
 
+import contextlib
 import datetime
 import re
 import shutil
 import signal
 import socket
 import time
+from pathlib import Path
 
 import pytest
 
@@ -16,16 +18,19 @@ from harness import (
     DAMAGED,
     DIVERGED,
     FAILED,
+    ROOT,
     TIMEOUT,
     Recording,
     jsonl,
     recount,
     script_output,
     start,
+    wait_until,
 )
 
 LINK_SIZE = 32
 PROMPT = r"/ # "
+TINY = ROOT / "tests/compat/v1"
 
 # `show` prints a variable, and a file as the disk has it.
 SETUP = """show() { echo 3 >/proc/sys/vm/drop_caches; echo "<$color $(cat /root/note)>"; }
@@ -224,6 +229,17 @@ def test_after_power_off_is_an_error_and_leaves_nothing(lab, parent):
         assert not output.exists()
 
 
+def test_interrupted_seek_leaves_nothing(lab, parent, fork):
+    output = lab.new_path("never.rec")
+    slow = ["--no-cache", "--block-instructions", 1]
+    with start("resume", parent.path, "--at", fork, "-o", output, *slow) as session:
+        wait_until(lambda: Path(f"/proc/{session.pid}/task/{session.pid}/children").read_text())
+        assert output.exists()
+        session.send_signal(signal.SIGKILL)
+        assert session.finish().status == -signal.SIGKILL
+    wait_until(lambda: not output.exists())
+
+
 def test_damaged_or_diverging_past_is_refused(lab, parent, fork):
     damaged, forged, output = (lab.new_path(name) for name in ("damaged", "forged", "never"))
     content = bytearray(parent.path.read_bytes())
@@ -266,18 +282,6 @@ def test_end_of_a_recording_with_disk_requests_outstanding(lab, writer):
     check_writer_finishes(lab, writer.path, "end")
 
 
-def test_inside_a_block_with_disk_requests_outstanding(lab, writer):
-    typed = before_typing(writer.path, "\n")
-    log = jsonl("log", writer.path)
-    answers = [int(record["position"]) for record in log if record["event"] == "disk"]
-    write = next(position for position in answers if position > typed)
-    for back in range(1, 50):
-        position = f"{write - back}+1"
-        if position in recount("replay", writer.path, "--at", position, "--until", position).stderr:
-            break
-    assert position in check_writer_finishes(lab, writer.path, position).stderr
-
-
 def test_end_of_a_truncated_recording(lab, writer):
     cut = lab.new_path("cut.rec")
     cut.write_bytes(writer.path.read_bytes()[:-1])
@@ -287,3 +291,29 @@ def test_end_of_a_truncated_recording(lab, writer):
 def test_network_needs_a_card(writer):
     refusal = recount("resume", writer.path, "--net", "user,restrict=on", status=FAILED)
     assert "no network card" in refusal.stderr
+
+
+def test_positions_around_every_kind_of_event(lab):
+    """Just before a disk's answer, its request is outstanding. The guest checks what it gets."""
+    flags = ["--no-cache", "--net", "user,restrict=on"]
+    log = jsonl("log", TINY / "guest.rec")
+    # A frame on its way to the guest is lost, and this guest would wait for it for ever.
+    events = [each for each in log if each["event"] not in ("start", "mark", "end", "frame")]
+    positions = {"0"}
+    for branches in (int(each["position"]) for each in events):
+        positions |= {f"{branches - 1}", f"{branches - 1}+1", f"{branches}", f"{branches}+2"}
+    expected = (TINY / "console.txt").read_bytes()
+    inside_a_block = 0
+    for position in sorted(positions):
+        child = lab.new_path("tiny.rec")
+        with start("resume", TINY / "guest.rec", "--at", position, "-o", child, *flags) as session:
+            with contextlib.suppress(BrokenPipeError):
+                session.send("typed\n")
+            live = session.finish()
+        assert live.status == 0, str(live)
+        past = recount("replay", TINY / "guest.rec", "--until", position).stdout
+        console = recount("replay", child).stdout
+        assert console == past + live.stdout, position
+        assert console.partition(b"disk ")[2] == expected.partition(b"disk ")[2], position
+        inside_a_block += bool(re.search(r"position \d+\+", live.stderr))
+    assert inside_a_block >= len(events)
