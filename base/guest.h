@@ -83,6 +83,29 @@ struct guest_registers {
     uint8_t cpl;
 };
 
+struct guest_fpu {
+    uint8_t st[8][10]; /* ST(0) first */
+    uint8_t ymm[16][32];
+    gva_t x87_last_rip;
+    uint32_t mxcsr;
+    uint16_t x87_control;
+    uint16_t x87_status;
+    uint16_t x87_tags; /* as fnstenv stores them */
+};
+
+/* The other registers, which a debugger wants too. */
+struct guest_other_registers {
+    uint16_t ds;
+    uint16_t es;
+    uint16_t fs;
+    uint16_t gs;
+    uint64_t cr8;
+    uint64_t efer;
+    uint64_t xcr0;
+    gva_t gdt_base;
+    struct guest_fpu fpu;
+};
+
 /* Kinds of memory access. They combine as bits. */
 enum access {
     ACCESS_READ = 1,

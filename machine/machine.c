@@ -141,6 +141,9 @@ enum machine_stop machine_run(struct machine *machine, struct position limit)
         if (exit == CPU_EXIT_BREAKPOINT || exit == CPU_EXIT_WATCHPOINT) {
             return exit == CPU_EXIT_BREAKPOINT ? MACHINE_BREAKPOINT : MACHINE_WATCHPOINT;
         }
+        if (exit == CPU_EXIT_PRIVILEGE || exit == CPU_EXIT_INTERRUPT) {
+            return exit == CPU_EXIT_PRIVILEGE ? MACHINE_PRIVILEGE : MACHINE_INTERRUPT;
+        }
         if (exit == CPU_EXIT_NO_BRANCH) {
             return MACHINE_NO_BRANCH;
         }

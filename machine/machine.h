@@ -79,6 +79,8 @@ enum machine_stop {
     MACHINE_REQUESTED,  /* a callback called machine_request_stop() */
     MACHINE_BREAKPOINT, /* see CPU_EXIT_BREAKPOINT */
     MACHINE_WATCHPOINT, /* see CPU_EXIT_WATCHPOINT */
+    MACHINE_PRIVILEGE,  /* see CPU_EXIT_PRIVILEGE */
+    MACHINE_INTERRUPT,  /* see CPU_EXIT_INTERRUPT */
     MACHINE_REBOOTED,   /* the guest reset the machine, which is ready to run again */
     MACHINE_POWER_OFF,  /* final */
     MACHINE_RESET,      /* final: a reset under `no_reboot` */

@@ -11,6 +11,8 @@ enum hook_kind {
     HOOK_MEMORY,
     HOOK_BRANCH_COUNT,
     HOOK_REBOOT,
+    HOOK_PRIVILEGE,
+    HOOK_INTERRUPT,
 };
 
 struct hook {
@@ -67,12 +69,28 @@ struct hook *hook_reboot(struct replay *replay, hook_fn *callback, void *context
     return add(replay, (struct hook){HOOK_REBOOT, .callback = callback, .context = context});
 }
 
+struct hook *hook_privilege(struct replay *replay, hook_fn *callback, void *context)
+{
+    cpu_watch_privilege(machine_cpu(replay->machine), true);
+    return add(replay, (struct hook){HOOK_PRIVILEGE, .callback = callback, .context = context});
+}
+
+struct hook *hook_interrupt(struct replay *replay, hook_fn *callback, void *context)
+{
+    cpu_watch_interrupts(machine_cpu(replay->machine), true);
+    return add(replay, (struct hook){HOOK_INTERRUPT, .callback = callback, .context = context});
+}
+
 static void disarm(struct cpu *cpu, const struct hook *hook)
 {
     if (hook->kind == HOOK_INSTRUCTION) {
         cpu_remove_breakpoint(cpu, hook->where);
     } else if (hook->kind == HOOK_MEMORY) {
         cpu_remove_watchpoint(cpu, hook->where, hook->size, hook->access);
+    } else if (hook->kind == HOOK_PRIVILEGE) {
+        cpu_watch_privilege(cpu, false);
+    } else if (hook->kind == HOOK_INTERRUPT) {
+        cpu_watch_interrupts(cpu, false);
     }
 }
 
@@ -165,6 +183,10 @@ void hooks_fire_for_stop(struct replay *replay, enum machine_stop stop)
         fire_memory(replay);
     } else if (stop == MACHINE_REBOOTED) {
         fire(&replay->hooks, HOOK_REBOOT, 0);
+    } else if (stop == MACHINE_PRIVILEGE) {
+        fire(&replay->hooks, HOOK_PRIVILEGE, 0);
+    } else if (stop == MACHINE_INTERRUPT) {
+        fire(&replay->hooks, HOOK_INTERRUPT, 0);
     }
 }
 

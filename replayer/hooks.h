@@ -33,4 +33,10 @@ struct hook *hook_branch_count(struct replay *replay, uint64_t branches, hook_fn
 /* After the guest has reset the machine, before the new kernel's first instruction. */
 struct hook *hook_reboot(struct replay *replay, hook_fn *callback, void *context);
 
+/* Before anything happens at another privilege level than that of the last instruction. */
+struct hook *hook_privilege(struct replay *replay, hook_fn *callback, void *context);
+
+/* Wherever replay_interrupt_is_due(), before the delivery. */
+struct hook *hook_interrupt(struct replay *replay, hook_fn *callback, void *context);
+
 void hook_remove(struct replay *replay, struct hook *hook);

@@ -32,6 +32,17 @@ void replay_get_registers(const struct replay *replay, struct guest_registers *r
     cpu_get_registers(machine_cpu(replay->machine), registers);
 }
 
+void replay_get_other_registers(const struct replay *replay,
+                                struct guest_other_registers *registers)
+{
+    cpu_get_other_registers(machine_cpu(replay->machine), registers);
+}
+
+bool replay_interrupt_is_due(const struct replay *replay)
+{
+    return cpu_interrupt_is_due(machine_cpu(replay->machine));
+}
+
 bool replay_read_physical(const struct replay *replay, gpa_t address, void *data, size_t size)
 {
     const uint8_t *bytes = ram_at(machine_ram(replay->machine), address, size);

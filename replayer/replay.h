@@ -63,8 +63,13 @@ uint64_t replay_elapsed(const struct replay *replay);
 /* Whether the replay has reached the end of a complete recording, and matched it. */
 bool replay_is_complete(const struct replay *replay);
 
+/* Whether an interrupt, an NMI or a debug trap comes before the next instruction. */
+bool replay_interrupt_is_due(const struct replay *replay);
+
 /* Reading the guest changes nothing in it. The reads fail unless every byte is mapped RAM. */
 void replay_get_registers(const struct replay *replay, struct guest_registers *registers);
+void replay_get_other_registers(const struct replay *replay,
+                                struct guest_other_registers *registers);
 bool replay_read_physical(const struct replay *replay, gpa_t address, void *data, size_t size);
 bool replay_read_virtual(const struct replay *replay, uint64_t cr3, gva_t address, void *data,
                          size_t size);

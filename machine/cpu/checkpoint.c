@@ -24,6 +24,8 @@ void cpu_restore_state(struct cpu *cpu, const void *state)
     memcpy(cpu, state, cpu_state_size());
     cpu->exit_requested = false;
     cpu_forget_breakpoint_report(cpu);
+    cpu->observers->interrupt_reported_at = POSITION_END;
+    cpu->observers->reported_cpl = cpu->cpl;
     mmu_paging_changed(cpu);
     mmu_debug_registers_changed(cpu);
 }

@@ -110,6 +110,21 @@ void cpu_get_registers(const struct cpu *cpu, struct guest_registers *registers)
     memcpy(registers->gpr, cpu->gpr, sizeof(registers->gpr));
 }
 
+void cpu_get_other_registers(const struct cpu *cpu, struct guest_other_registers *registers)
+{
+    *registers = (struct guest_other_registers){
+        .ds = cpu->segments[SEG_DS].selector,
+        .es = cpu->segments[SEG_ES].selector,
+        .fs = cpu->segments[SEG_FS].selector,
+        .gs = cpu->segments[SEG_GS].selector,
+        .cr8 = cpu->board.read_task_priority(cpu->board.context),
+        .efer = cpu->efer,
+        .xcr0 = cpu->xcr0,
+        .gdt_base = cpu->gdt.base,
+    };
+    fpu_describe(&cpu->fpu, &registers->fpu);
+}
+
 /* Recordings hold these digests, so what goes in, and in which order, is part of their format. */
 uint64_t cpu_digest(const struct cpu *cpu)
 {
@@ -162,6 +177,18 @@ void cpu_add_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum acce
 void cpu_remove_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum access access)
 {
     observers_remove_watchpoint(cpu->observers, (struct watch_hit){address, size, access});
+}
+
+void cpu_watch_privilege(struct cpu *cpu, bool watches)
+{
+    cpu->observers->privilege_watchers += watches ? 1 : -1;
+    cpu->observers->reported_cpl = cpu->cpl;
+}
+
+void cpu_watch_interrupts(struct cpu *cpu, bool watches)
+{
+    cpu->observers->interrupt_watchers += watches ? 1 : -1;
+    cpu->observers->interrupt_reported_at = POSITION_END;
 }
 
 size_t cpu_watch_hits(const struct cpu *cpu, const struct watch_hit **hits)

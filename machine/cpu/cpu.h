@@ -66,6 +66,8 @@ enum cpu_exit {
     CPU_EXIT_SHUTDOWN,   /* triple fault; only cpu_reset() helps */
     CPU_EXIT_BREAKPOINT, /* about to run a marked instruction; running on executes it */
     CPU_EXIT_WATCHPOINT, /* the last instruction touched a watched range */
+    CPU_EXIT_PRIVILEGE,  /* about to go on at another privilege level */
+    CPU_EXIT_INTERRUPT,  /* see cpu_interrupt_is_due(); running on delivers it */
 };
 
 struct watch_hit {
@@ -120,7 +122,15 @@ void cpu_collect_written_pages(struct cpu *cpu, uint64_t *pages);
 
 /* Observation, between runs. None of it is visible to the guest. */
 void cpu_get_registers(const struct cpu *cpu, struct guest_registers *registers);
+void cpu_get_other_registers(const struct cpu *cpu, struct guest_other_registers *registers);
 uint64_t cpu_digest(const struct cpu *cpu);
+
+/* Whether an interrupt, an NMI or a debug trap comes before the next instruction. */
+bool cpu_interrupt_is_due(const struct cpu *cpu);
+
+/* Reads an image in the standard format of xsave, as a guest keeps one for each of its threads. */
+#define CPU_XSAVE_SIZE 832
+void cpu_decode_xsave(const uint8_t bytes[CPU_XSAVE_SIZE], struct guest_fpu *registers);
 
 /* Translates through the page tables at `cr3`. Checks no permission and sets no bit. */
 bool cpu_peek_translate(const struct cpu *cpu, uint64_t cr3, gva_t address, gpa_t *physical);
@@ -133,6 +143,10 @@ void cpu_remove_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum a
 
 /* Lets a breakpoint that has been reported at this position stop the next run again. */
 void cpu_forget_breakpoint_report(struct cpu *cpu);
+
+/* Asks for CPU_EXIT_PRIVILEGE and CPU_EXIT_INTERRUPT, or gives them up. These nest too. */
+void cpu_watch_privilege(struct cpu *cpu, bool watches);
+void cpu_watch_interrupts(struct cpu *cpu, bool watches);
 
 /* After CPU_EXIT_WATCHPOINT: the accesses that touched a watched range, and how many. */
 size_t cpu_watch_hits(const struct cpu *cpu, const struct watch_hit **hits);

@@ -18,6 +18,11 @@ struct observers {
     /* Where a breakpoint was last reported, so that running on executes the instruction. */
     struct position reported_at;
 
+    unsigned privilege_watchers;
+    uint8_t reported_cpl;
+    unsigned interrupt_watchers;
+    struct position interrupt_reported_at;
+
     struct watch_hit *watchpoints;
     size_t watchpoint_count;
     size_t watchpoint_capacity;

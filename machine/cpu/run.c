@@ -74,6 +74,34 @@ static bool reaches_breakpoint(struct cpu *cpu)
     return true;
 }
 
+bool cpu_interrupt_is_due(const struct cpu *cpu)
+{
+    return (cpu->pending_debug && !cpu->debug_shadow) ||
+           (!cpu->interrupt_shadow && (events_nmi_is_due(cpu) || events_interrupt_is_due(cpu)));
+}
+
+/* The engine comes back whenever the privilege level changes, since its code is kept by mode. */
+static bool reaches_other_privilege(struct cpu *cpu)
+{
+    struct observers *observers = cpu->observers;
+    if (!observers->privilege_watchers || observers->reported_cpl == cpu->cpl) {
+        return false;
+    }
+    observers->reported_cpl = cpu->cpl;
+    return true;
+}
+
+static bool reaches_interrupt(struct cpu *cpu)
+{
+    struct observers *observers = cpu->observers;
+    if (!observers->interrupt_watchers || !cpu_interrupt_is_due(cpu) ||
+        position_equal(observers->interrupt_reported_at, cpu->position)) {
+        return false;
+    }
+    observers->interrupt_reported_at = cpu->position;
+    return true;
+}
+
 static void step(struct cpu *cpu)
 {
     cpu_arm_step_trap(cpu);
@@ -103,6 +131,12 @@ static enum cpu_exit run(struct cpu *cpu, struct position limit)
         }
         if (cpu->position.steps >= LONG_RUN_STEPS && position_before(start, cpu->position)) {
             return CPU_EXIT_NO_BRANCH;
+        }
+        if (reaches_other_privilege(cpu)) {
+            return CPU_EXIT_PRIVILEGE;
+        }
+        if (reaches_interrupt(cpu)) {
+            return CPU_EXIT_INTERRUPT;
         }
         if (take_event(cpu)) {
             continue;

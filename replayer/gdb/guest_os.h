@@ -3,8 +3,9 @@
  * cli/ fills this table in, and without one the stub debugs the bare machine.
  *
  * The stub shows either the whole machine or one followed process. Every answer is about the
- * replay's current position. Any function may be NULL, which means that it is not known. Strings
- * are the guest's own bytes, and the stub escapes them.
+ * replay's current position, which may have jumped, even into another boot, since the last. Any
+ * function may be NULL, which means that it is not known. Strings are the guest's own bytes, and
+ * the stub escapes them.
  */
 #pragma once
 
@@ -66,11 +67,6 @@ struct os_file;
 struct guest_os {
     void *context;
 
-    /* After every seek of the stub's, perhaps into another boot. The replay must stay there. */
-    void (*jumped)(void *context);
-    /* From a hook, when a run passes a reset of the machine. */
-    void (*rebooted)(void *context);
-
     /*
      * The kernel of the current boot. If it has not started yet, this may run or seek the replay,
      * and the stub puts it back. The caller frees `kernel->symbols`.
@@ -80,8 +76,8 @@ struct guest_os {
 
     /*
      * Follows the process that matches now. If none does, it runs the replay to the start or the
-     * execve of the next that does, or failing that the first. The stub then goes on to the
-     * process's next instruction in user mode. After a failure, which includes a run that was
+     * execve of the next that does, or failing that the first. From there the stub goes on to
+     * the process's next instruction in user mode. After a failure, which includes a run that was
      * interrupted, the stub puts the replay back, and what was followed before still is.
      */
     struct error *(*follow)(void *context, const struct os_selector *selector, uint32_t *pid);
@@ -90,14 +86,17 @@ struct guest_os {
     /* From here to the files, everything is about the followed process. */
 
     /*
-     * The thread that the CPU runs, or 0 if it is another process's. Asked only in user mode, also
-     * from hooks, and as often as at every return from the kernel, so it has to be quick.
+     * The thread that the CPU runs, or 0 if it is another process's. Asked from hooks, as often as
+     * at every return from the kernel, so it has to be quick. In the kernel, it is asked only about
+     * an access to watched memory, and 0 may also mean that it cannot tell.
      */
     uint32_t (*running_thread)(void *context);
     /* Lists nothing where the process does not exist. */
     void (*list_threads)(void *context, os_thread_fn *visit, void *listener);
     /* What a thread that is not in user mode left there: gpr, rip, rflags, cs, ss, both bases. */
     bool (*saved_registers)(void *context, uint32_t tid, struct guest_registers *registers);
+    /* Its FPU, in the standard format of xsave. False if the CPU's own registers are still its. */
+    bool (*saved_fpu)(void *context, uint32_t tid, uint8_t *xsave, size_t size);
     /* Whatever the CPU runs. The range lies within one page. */
     bool (*read_memory)(void *context, gva_t address, void *data, size_t size);
     /* A path that open_file() takes, which the caller frees, or NULL. */

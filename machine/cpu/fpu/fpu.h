@@ -16,6 +16,8 @@ void fpu_reset(struct fpu *fpu);
 /* A digest of what the guest can observe of `fpu`. */
 uint64_t fpu_digest(const struct fpu *fpu, uint64_t seed);
 
+void fpu_describe(const struct fpu *fpu, struct guest_fpu *registers);
+
 /* The handler of `insn`, or NULL if this folder has none. It calls fpu_check_usable() itself. */
 insn_handler *fpu_find_handler(const struct insn *insn);
 

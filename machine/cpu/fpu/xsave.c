@@ -1,5 +1,6 @@
 /* fxsave, fxrstor, xsave and xrstor, in the standard format (SDM 1, 10.5 and 13.4). */
 #include "machine/cpu/emulate/operand.h"
+#include "machine/cpu/fpu/fpu.h"
 #include "machine/cpu/fpu/handlers.h"
 #include "machine/cpu/fpu/x87.h"
 #include "machine/cpu/mmu.h"
@@ -129,20 +130,21 @@ static void save(struct cpu *cpu, const struct insn *insn, gva_t address, uint64
     }
 }
 
-static void restore_x87(struct fpu *fpu, const struct insn *insn, const struct image *image)
+static const struct image initial = {.control = X87_CONTROL_DEFAULT};
+
+static void restore_x87(struct fpu *fpu, bool is_wide, const struct image *image)
 {
     x87_set_words(&fpu->x87, image->control, image->status, x87_expand_tags(image->tags));
     for (size_t i = 0; i < X87_REGISTER_COUNT; i++) {
         memcpy(fpu->x87.stack[i], image->stack[i], X87_REGISTER_SIZE);
     }
-    fpu->x87_last_rip = insn->encoding.is_wide ? image->ip : (uint32_t)image->ip;
+    fpu->x87_last_rip = is_wide ? image->ip : (uint32_t)image->ip;
 }
 
 /* Loads those of `components` that are `present` from the image, and initialises the others. */
 static void restore(struct cpu *cpu, const struct insn *insn, const struct image *image,
                     uint64_t components, uint64_t present)
 {
-    static const struct image initial = {.control = X87_CONTROL_DEFAULT};
     struct fpu *fpu = &cpu->fpu;
     if (components & (XCR0_SSE | XCR0_AVX)) {
         if (image->mxcsr & ~MXCSR_SUPPORTED) {
@@ -151,7 +153,7 @@ static void restore(struct cpu *cpu, const struct insn *insn, const struct image
         fpu->mxcsr = image->mxcsr;
     }
     if (components & XCR0_X87) {
-        restore_x87(fpu, insn, present & XCR0_X87 ? image : &initial);
+        restore_x87(fpu, insn->encoding.is_wide, present & XCR0_X87 ? image : &initial);
     }
     const struct image *low = present & XCR0_SSE ? image : &initial;
     const struct image *high = present & XCR0_AVX ? image : &initial;
@@ -207,4 +209,33 @@ void fpu_xrstor(struct cpu *cpu, const struct insn *insn)
         cpu_raise(cpu, VECTOR_GP, 0);
     }
     restore(cpu, insn, &image, components, image.in_use);
+}
+
+void fpu_describe(const struct fpu *fpu, struct guest_fpu *registers)
+{
+    *registers = (struct guest_fpu){
+        .x87_last_rip = fpu->x87_last_rip,
+        .mxcsr = fpu->mxcsr,
+        .x87_control = fpu->x87.control,
+        .x87_status = fpu->x87.status,
+        .x87_tags = x87_full_tags(&fpu->x87),
+    };
+    memcpy(registers->st, fpu->x87.stack, sizeof(registers->st));
+    memcpy(registers->ymm, fpu->ymm, sizeof(registers->ymm));
+}
+
+void cpu_decode_xsave(const uint8_t bytes[CPU_XSAVE_SIZE], struct guest_fpu *registers)
+{
+    _Static_assert(sizeof(struct image) == CPU_XSAVE_SIZE, "the size that callers know");
+    struct image image;
+    memcpy(&image, bytes, sizeof(image));
+    struct fpu fpu = {.mxcsr = image.mxcsr};
+    restore_x87(&fpu, true, image.in_use & XCR0_X87 ? &image : &initial);
+    const struct image *low = image.in_use & XCR0_SSE ? &image : &initial;
+    const struct image *high = image.in_use & XCR0_AVX ? &image : &initial;
+    for (size_t i = 0; i < VECTOR_REGISTER_COUNT; i++) {
+        memcpy(fpu.ymm[i].u8, low->xmm[i], XMM_SIZE);
+        memcpy(fpu.ymm[i].u8 + XMM_SIZE, high->ymm_high[i], XMM_SIZE);
+    }
+    fpu_describe(&fpu, registers);
 }
