@@ -78,6 +78,10 @@ static const struct rule replay_rules[] = {
     ALLOW(getrandom),       /* the guest's randomness, and seeds for hash tables */
 };
 
+static const struct rule debug_rules[] = {
+    ALLOW(accept4), /* gdb attaches, and attaches again */
+};
+
 static const struct rule record_rules[] = {
     ALLOW(fdatasync),           /* the log, and the guest's disk flushes */
     ALLOW(fsync),               /* likewise */
@@ -146,26 +150,28 @@ static int add_rules(scmp_filter_ctx filter, const struct rule *rules, size_t co
 
 static int add_profile(scmp_filter_ctx filter, enum sandbox_profile profile)
 {
+    bool has_network = profile == SANDBOX_RECORD_NETWORK;
     const struct rule signal_rules[] = {
         ALLOW_IF(tgkill, 0, getpid()), /* raise, abort, and interrupting our own threads */
     };
     const struct {
-        enum sandbox_profile least_profile;
+        bool applies;
         const struct rule *rules;
         size_t count;
     } lists[] = {
-        {SANDBOX_REPLAY, replay_rules, ARRAY_SIZE(replay_rules)},
-        {SANDBOX_REPLAY, signal_rules, ARRAY_SIZE(signal_rules)},
-        {SANDBOX_RECORD, record_rules, ARRAY_SIZE(record_rules)},
-        {SANDBOX_RECORD_NETWORK, network_rules, ARRAY_SIZE(network_rules)},
+        {true, replay_rules, ARRAY_SIZE(replay_rules)},
+        {true, signal_rules, ARRAY_SIZE(signal_rules)},
+        {profile == SANDBOX_DEBUG, debug_rules, ARRAY_SIZE(debug_rules)},
+        {profile == SANDBOX_RECORD || has_network, record_rules, ARRAY_SIZE(record_rules)},
+        {has_network, network_rules, ARRAY_SIZE(network_rules)},
 #ifdef __SANITIZE_ADDRESS__
-        {SANDBOX_REPLAY, sanitizer_rules, ARRAY_SIZE(sanitizer_rules)},
+        {true, sanitizer_rules, ARRAY_SIZE(sanitizer_rules)},
 #endif
     };
     /* A filter cannot see the flags of clone3. This answer makes glibc fall back on clone. */
     int result = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
     for (size_t i = 0; i < ARRAY_SIZE(lists) && !result; i++) {
-        if (profile >= lists[i].least_profile) {
+        if (lists[i].applies) {
             result = add_rules(filter, lists[i].rules, lists[i].count);
         }
     }

@@ -9,11 +9,12 @@
 
 #include "base/error.h"
 
-/* Each profile includes the one before. */
+/* Each profile includes the one before, but for the last, which includes only the first. */
 enum sandbox_profile {
     SANDBOX_REPLAY,         /* memory, threads, signals, clocks, and descriptors already open */
     SANDBOX_RECORD,         /* flushing open files, and setting the terminal's modes */
     SANDBOX_RECORD_NETWORK, /* IP sockets, and opening files to read */
+    SANDBOX_DEBUG,          /* accepting connections, on a socket that already listens */
 };
 
 /*

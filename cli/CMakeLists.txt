@@ -4,6 +4,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 recount_layer(cli
   command.c
   confine.c
+  debug.c
   doctor.c
   info.c
   janitor.c

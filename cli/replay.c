@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/debug.h"
 #include "cli/output.h"
 #include "cli/position.h"
 #include "cli/progress.h"
@@ -24,6 +25,7 @@ struct replay_settings {
     struct checkpoint_options checkpoints;
     struct replay_target until;
     struct engine_settings engine;
+    struct debug_settings debug;
 };
 
 static struct error *option_starting_point(const char *text, void *field)
@@ -40,7 +42,9 @@ static const struct option_spec replay_options[] = {
      .help = "stop there\n" POSITION_HELP},
     {"index", NULL, option_flag, offsetof(struct replay_settings, builds_index),
      .help = "keep checkpoints, so that later seeks are quick"},
-    {"gdb", "ADDR", option_not_built, .help = "not in this version"},
+    {"gdb", "ADDR", option_string, offsetof(struct replay_settings, debug.address),
+     .help = "serve gdb at [HOST]:PORT (loopback without HOST),\nat a Unix socket's path, or for - "
+             "on stdin and stdout"},
     {"follow", NULL, option_not_built, .help = "not in this version"},
     {0},
 };
@@ -140,9 +144,22 @@ static struct error *check_settings(const struct replay_settings *settings)
     return NULL;
 }
 
+static struct error *debug(const struct replay_settings *settings, const char *recording)
+{
+    if (settings->until.kind != TARGET_END || settings->builds_index) {
+        return error_new(ERROR_USAGE, "--until and --index cannot go with --gdb, which decides "
+                                      "how far the replay goes; to start somewhere, use --at");
+    }
+    return debug_serve(recording, &settings->debug, &settings->engine, settings->checkpoints,
+                       settings->at.is_given ? &settings->at.target : NULL);
+}
+
 static struct error *run(const void *context, const char *recording)
 {
     const struct replay_settings *settings = context;
+    if (settings->debug.address) {
+        return debug(settings, recording);
+    }
     struct progress seek_progress = {0};
     struct checkpoint_options checkpoints = settings->checkpoints;
     checkpoints.is_interrupted = progress_show_seek;

@@ -8,6 +8,22 @@ recount_layer(replayer
   disk_view.c
   disks.c
   door.c
+  gdb/backwards.c
+  gdb/commands.c
+  gdb/control.c
+  gdb/fields.c
+  gdb/files.c
+  gdb/forwards.c
+  gdb/link.c
+  gdb/monitor.c
+  gdb/motion.c
+  gdb/objects.c
+  gdb/points.c
+  gdb/registers.c
+  gdb/resuming.c
+  gdb/server.c
+  gdb/session.c
+  gdb/transport.c
   handover.c
   hooks.c
   inspect.c
@@ -20,3 +36,4 @@ recount_layer(replayer
 target_link_libraries(replayer PUBLIC base PRIVATE machine proto PkgConfig::BLOCKS)
 # A cache of checkpoints is good for one build only.
 target_link_options(replayer INTERFACE LINKER:--build-id)
+install(FILES gdb/recount.gdb DESTINATION share/recount)

@@ -31,6 +31,10 @@ static void arm(struct cpu *cpu, const struct hook *hook)
         cpu_add_breakpoint(cpu, hook->where);
     } else if (hook->kind == HOOK_MEMORY) {
         cpu_add_watchpoint(cpu, hook->where, hook->size, hook->access);
+    } else if (hook->kind == HOOK_PRIVILEGE) {
+        cpu_watch_privilege(cpu, true);
+    } else if (hook->kind == HOOK_INTERRUPT) {
+        cpu_watch_interrupts(cpu, true);
     }
 }
 
@@ -71,13 +75,11 @@ struct hook *hook_reboot(struct replay *replay, hook_fn *callback, void *context
 
 struct hook *hook_privilege(struct replay *replay, hook_fn *callback, void *context)
 {
-    cpu_watch_privilege(machine_cpu(replay->machine), true);
     return add(replay, (struct hook){HOOK_PRIVILEGE, .callback = callback, .context = context});
 }
 
 struct hook *hook_interrupt(struct replay *replay, hook_fn *callback, void *context)
 {
-    cpu_watch_interrupts(machine_cpu(replay->machine), true);
     return add(replay, (struct hook){HOOK_INTERRUPT, .callback = callback, .context = context});
 }
 

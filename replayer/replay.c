@@ -297,6 +297,13 @@ struct error *replay_run(struct replay *replay, struct replay_target target)
     return replay_outcome(replay);
 }
 
+void replay_set_console(struct replay *replay, void (*write)(void *, const uint8_t *, size_t),
+                        void *context)
+{
+    replay->options.write_console = write;
+    replay->options.context = context;
+}
+
 void replay_stop(struct replay *replay, struct error *error)
 {
     replay->stop_requested = true;

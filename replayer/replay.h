@@ -36,6 +36,10 @@ struct error *replay_open(const char *path, const struct replay_options *options
                           struct replay **replay) MUST_CHECK;
 void replay_close(struct replay *replay);
 
+/* Replaces the options' `write_console` and `context`. */
+void replay_set_console(struct replay *replay, void (*write)(void *, const uint8_t *, size_t),
+                        void *context);
+
 /*
  * Runs forward, calling hooks, and succeeds at `target`, at the end of a complete recording, or
  * where a hook asked to stop. Otherwise the error's kind says how the replay ended: truncated,

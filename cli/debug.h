@@ -1,0 +1,18 @@
+/* `replay --gdb`: joins a replay, the gdb stub, and what is known about the guest's system. */
+#pragma once
+
+#include "cli/options.h"
+#include "replayer/checkpoints.h"
+
+struct debug_settings {
+    const char *address;
+    /* The process to follow from the start, if either is given. */
+    uint32_t pid;
+    const char *process_name;
+};
+
+/* `start` may be NULL. */
+struct error *debug_serve(const char *recording, const struct debug_settings *settings,
+                          const struct engine_settings *engine,
+                          struct checkpoint_options checkpoints,
+                          const struct replay_target *start) MUST_CHECK;
