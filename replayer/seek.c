@@ -178,8 +178,9 @@ struct position seek_next_pause(const struct replay *replay)
         return POSITION_END;
     }
     uint64_t interval = replay->timeline->options.branch_interval;
-    uint64_t slice = interval ? min_u64(interval, SLICE) : SLICE;
-    return (struct position){replay_position(replay).branches + slice, 0};
+    uint64_t branches = replay_position(replay).branches;
+    uint64_t slice = interval ? min_u64(interval - branches % interval, SLICE) : SLICE;
+    return (struct position){branches + slice, 0};
 }
 
 void seek_attend(struct replay *replay)

@@ -142,6 +142,9 @@ void timeline_add_nearby(struct timeline *timeline)
 /* A file cannot be thinned afterwards, so its room is spread over the recording beforehand. */
 static bool has_earned_room(struct timeline *timeline, uint64_t branches)
 {
+    if (timeline->store.written_file == BLOCK_ABSENT) {
+        return false;
+    }
     if (!timeline->final_branches) {
         timeline->final_branches = max_u64(reader_final_branches(timeline->replay->reader), 1);
     }
@@ -159,16 +162,14 @@ void timeline_extend(struct timeline *timeline)
         return;
     }
     uint64_t spacing = timeline->options.branch_interval;
-    bool is_due = spacing ? position.branches - timeline->frontier.branches >= spacing
+    bool is_due = spacing ? position.branches / spacing > timeline->frontier.branches / spacing
                           : timeline->work >= timeline->work_interval;
-    bool has_file = timeline->store.written_file != BLOCK_ABSENT;
-    if (!is_due || !can_take(timeline) ||
-        (has_file && !has_earned_room(timeline, position.branches))) {
+    if (!is_due || !can_take(timeline)) {
         return;
     }
     timeline->work = 0;
     timeline->frontier = position;
-    if (!has_file || !take(timeline, true)) {
+    if (!has_earned_room(timeline, position.branches) || !take(timeline, true)) {
         take(timeline, false);
     }
     timeline->work_interval =

@@ -2,9 +2,13 @@
  * What the seek benchmark and the system tests need of the replayer's library. Each line of output
  * is a name and a value.
  *
- *     seek_probe list REC CACHE [N]      indexes, every N branches if given, and lists
- *     seek_probe seek REC CACHE N        times N seeks, and steps back from each
- *     seek_probe continue REC CACHE [N]  times N branches with idle breakpoints, and without
+ *     seek_probe index REC CACHE N     times indexing N branches, beside a plain replay
+ *     seek_probe list REC CACHE N      indexes, every N branches unless that is 0, and lists
+ *     seek_probe visit REC CACHE N     seeks to a branch count
+ *     seek_probe finish REC CACHE N    replays to the end from the checkpoint at a branch count
+ *     seek_probe seek REC CACHE N      times N seeks, and steps back from each
+ *     seek_probe continue REC CACHE N  times N branches with idle breakpoints, beside a plain
+ * replay
  */
 #include "base/clock.h"
 #include "replayer/checkpoints.h"
@@ -56,14 +60,40 @@ static void print_seconds(const char *name, uint64_t nanoseconds)
     printf("%s %.6f\n", name, (double)nanoseconds / NS_PER_SECOND);
 }
 
-static void list(struct replay *replay)
+struct job {
+    const char *path;
+    const char *cache;
+    uint64_t number;
+    struct replay *replay;
+};
+
+static void list(const struct job *job)
 {
-    seek_to_end(replay);
-    struct position position = POSITION_END;
-    do {
-        position = replay_checkpoint_before(replay, position);
-        printf("checkpoint %" PRIu64 "+%" PRIu64 "\n", position.branches, position.steps);
-    } while (position.branches);
+    struct position position = replay_checkpoint_before(job->replay, POSITION_END);
+    for (; position.branches; position = replay_checkpoint_before(job->replay, position)) {
+        printf("checkpoint %" PRIu64 "\n", position.branches);
+    }
+    printf("cache-bytes %" PRIu64 "\n", replay_summarize_checkpoints(job->replay).cache_bytes);
+}
+
+static void index_and_list(const struct job *job)
+{
+    seek_to_end(job->replay);
+    list(job);
+}
+
+static void visit(const struct job *job)
+{
+    require(replay_seek(job->replay, at(job->number)));
+}
+
+static void finish(const struct job *job)
+{
+    struct position start = replay_checkpoint_before(job->replay, at(job->number + 1).position);
+    require(replay_seek(job->replay, (struct replay_target){TARGET_POSITION, .position = start}));
+    require(replay_run(job->replay, (struct replay_target){.kind = TARGET_END}));
+    printf("from %" PRIu64 "\n", start.branches);
+    printf("complete %d\n", replay_is_complete(job->replay));
 }
 
 /* Multiples of the golden ratio cover the recording evenly, in long jumps both ways. */
@@ -73,8 +103,10 @@ static uint64_t scattered(uint64_t number, uint64_t limit)
     return (unsigned __int128)(number * golden) * limit >> 64;
 }
 
-static void time_seeks(struct replay *replay, uint64_t count)
+static void time_seeks(const struct job *job)
 {
+    struct replay *replay = job->replay;
+    uint64_t count = job->number;
     uint64_t start = clock_monotonic();
     uint64_t end = seek_to_end(replay);
     print_seconds("seek", clock_monotonic() - start);
@@ -92,7 +124,7 @@ static void time_seeks(struct replay *replay, uint64_t count)
     for (uint64_t i = 1; i < count / 2; i++) {
         uint64_t target = scattered(count + i, end);
         struct position before = replay_checkpoint_before(replay, at(target).position);
-        require(replay_seek(replay, at(before.branches)));
+        require(replay_seek(replay, (struct replay_target){TARGET_POSITION, .position = before}));
         require(replay_run(replay, at(target)));
         start = clock_monotonic();
         require(replay_step_back(replay));
@@ -123,7 +155,7 @@ static void add_breakpoints(struct replay *replay, uint64_t end, uint64_t *hits)
             added[is_user] < BREAKPOINTS_PER_MODE) {
             added[is_user]++;
             hook_instruction(replay, first.rip + 2, count_hit, hits);
-            printf("breakpoint %#" PRIx64 "\n", first.rip + 2);
+            printf("%s-breakpoint %" PRIu64 "\n", is_user ? "user" : "kernel", first.rip + 2);
         }
     }
 }
@@ -136,40 +168,54 @@ static uint64_t time_run(struct replay *replay, uint64_t branches)
 }
 
 /* The two replays take turns, so that a change in the host's load hits them alike. */
-static void time_continue(struct replay *debugged, struct replay *plain, uint64_t limit)
+static void race_plain_replay(const struct job *job)
 {
-    uint64_t end = min_u64(seek_to_end(debugged), limit ? limit : UINT64_MAX);
-    uint64_t hits = 0;
-    add_breakpoints(debugged, end, &hits);
-    require(replay_seek(debugged, at(0)));
+    struct replay *plain = open_replay(job->path, NULL, 0);
     uint64_t plain_time = 0;
-    uint64_t debugged_time = 0;
+    uint64_t own_time = 0;
     for (uint64_t lap = 1; lap <= LAPS; lap++) {
-        plain_time += time_run(plain, end / LAPS * lap);
-        debugged_time += time_run(debugged, end / LAPS * lap);
+        plain_time += time_run(plain, job->number * lap / LAPS);
+        own_time += time_run(job->replay, job->number * lap / LAPS);
     }
     print_seconds("plain", plain_time);
-    print_seconds("debugged", debugged_time);
+    print_seconds("own", own_time);
+    replay_close(plain);
+}
+
+static void time_indexing(const struct job *job)
+{
+    race_plain_replay(job);
+    list(job);
+}
+
+static void time_continuing(const struct job *job)
+{
+    uint64_t hits = 0;
+    add_breakpoints(job->replay, job->number, &hits);
+    require(replay_seek(job->replay, at(0)));
+    race_plain_replay(job);
     printf("hits %" PRIu64 "\n", hits);
 }
 
 int main(int count, char **words)
 {
-    if (count < 4) {
-        require(error_new(ERROR_USAGE, "usage: list|seek|continue REC CACHE [NUMBER]"));
+    static const struct {
+        const char *name;
+        void (*run)(const struct job *job);
+    } modes[] = {
+        {"index", time_indexing}, {"list", index_and_list}, {"visit", visit},
+        {"finish", finish},       {"seek", time_seeks},     {"continue", time_continuing},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(modes) && count == 5; i++) {
+        if (strcmp(words[1], modes[i].name) == 0) {
+            struct job job = {words[2], words[3], strtoull(words[4], NULL, 0), NULL};
+            uint64_t interval = modes[i].run == index_and_list ? job.number : 0;
+            job.replay = open_replay(job.path, job.cache, interval);
+            modes[i].run(&job);
+            replay_close(job.replay);
+            return EXIT_SUCCESS;
+        }
     }
-    uint64_t number = count > 4 ? strtoull(words[4], NULL, 0) : 0;
-    bool is_listing = strcmp(words[1], "list") == 0;
-    struct replay *replay = open_replay(words[2], words[3], is_listing ? number : 0);
-    if (is_listing) {
-        list(replay);
-    } else if (strcmp(words[1], "seek") == 0) {
-        time_seeks(replay, number);
-    } else {
-        struct replay *plain = open_replay(words[2], NULL, 0);
-        time_continue(replay, plain, number);
-        replay_close(plain);
-    }
-    replay_close(replay);
-    return EXIT_SUCCESS;
+    fputs("usage: seek_probe MODE REC CACHE NUMBER\n", stderr);
+    return ERROR_USAGE;
 }
