@@ -6,6 +6,7 @@
  *     seek_probe list REC CACHE N      indexes, every N branches unless that is 0, and lists
  *     seek_probe visit REC CACHE N     seeks to a branch count
  *     seek_probe finish REC CACHE N    replays to the end from the checkpoint at a branch count
+ *     seek_probe wander REC CACHE N    seeks and steps back N times, and checks the end after each
  *     seek_probe seek REC CACHE N      times N seeks, and steps back from each
  *     seek_probe continue REC CACHE N  times N branches with idle breakpoints, beside a plain
  * replay
@@ -101,6 +102,17 @@ static uint64_t scattered(uint64_t number, uint64_t limit)
 {
     const uint64_t golden = UINT64_C(0x9e3779b97f4a7c15);
     return (unsigned __int128)(number * golden) * limit >> 64;
+}
+
+static void wander(const struct job *job)
+{
+    uint64_t end = seek_to_end(job->replay);
+    for (uint64_t i = 1; i <= job->number; i++) {
+        require(replay_seek(job->replay, at(scattered(i, end))));
+        require(replay_step_back(job->replay));
+        seek_to_end(job->replay);
+        printf("complete %d\n", replay_is_complete(job->replay));
+    }
 }
 
 static void time_seeks(const struct job *job)
@@ -203,8 +215,13 @@ int main(int count, char **words)
         const char *name;
         void (*run)(const struct job *job);
     } modes[] = {
-        {"index", time_indexing}, {"list", index_and_list}, {"visit", visit},
-        {"finish", finish},       {"seek", time_seeks},     {"continue", time_continuing},
+        {"index", time_indexing},
+        {"list", index_and_list},
+        {"visit", visit},
+        {"finish", finish},
+        {"wander", wander},
+        {"seek", time_seeks},
+        {"continue", time_continuing},
     };
     for (size_t i = 0; i < ARRAY_SIZE(modes) && count == 5; i++) {
         if (strcmp(words[1], modes[i].name) == 0) {

@@ -41,14 +41,25 @@ def digests(stderr):
     return re.findall(r"digest (\w+)", stderr)
 
 
-def test_every_checkpoint_replays_to_the_same_final_digest(busy, lab, soaking):
-    """Each in a new process, whose TLB and translations are cold."""
-    probe = Probe(BUILD, busy.path, lab.new_path("cache"))
+@pytest.fixture(scope="module")
+def probed(busy, module_lab, soaking):
+    """A probe with an index of its own, since it is another program, and its checkpoints."""
+    probe = Probe(BUILD, busy.path, module_lab.new_path("cache"))
     interval = 0 if soaking else int(busy.info()["branches"]) // (SHORT_RUN_CHECKPOINTS + 1) + 1
-    checkpoints = probe.run("list", interval)["checkpoint"]
+    return probe, probe.run("list", interval)["checkpoint"]
+
+
+def test_every_checkpoint_replays_to_the_same_final_digest(probed):
+    """Each in a new process, whose TLB and translations are cold."""
+    probe, checkpoints = probed
     assert len(checkpoints) >= SHORT_RUN_CHECKPOINTS
     for checkpoint in checkpoints:
         assert probe.run("finish", int(checkpoint)) == {"from": [checkpoint], "complete": [1]}
+
+
+def test_jumping_about_in_one_process_leaves_nothing_stale(probed, soaking):
+    jumps = 100 if soaking else 3
+    assert probed[0].run("wander", jumps) == {"complete": [1] * jumps}
 
 
 def test_every_form_of_position_starts_at_the_same_place(busy, index):
@@ -93,12 +104,12 @@ def test_where_the_cache_goes(busy, lab):
         recount("replay", busy.path, "--until", "1000", *flags, env=environment)
         return [str(path.parent.relative_to(home)) for path in home.rglob("*") if path.is_file()]
 
-    beside = sorted(os.listdir(busy.path.parent))
+    beside = sorted(busy.path.parent.iterdir())
     assert files_after("--index") == [".cache/recount"]
     assert files_after("--at", "10", XDG_CACHE_HOME="xdg") == ["xdg/recount"]
     assert files_after("--at", "10", "--no-cache") == []
     assert files_after() == []
-    assert sorted(os.listdir(busy.path.parent)) == beside
+    assert sorted(busy.path.parent.iterdir()) == beside
 
 
 def test_a_cache_that_cannot_be_made_stops_only_indexing(busy):
