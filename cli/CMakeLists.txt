@@ -8,6 +8,7 @@ recount_layer(cli
   doctor.c
   info.c
   janitor.c
+  linux_os.c
   live.c
   log.c
   net_option.c

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "cli/confine.h"
+#include "cli/linux_os.h"
 #include "cli/output.h"
 #include "cli/position.h"
 #include "cli/reading.h"
@@ -40,8 +41,10 @@ static struct error *serve(struct gdb_server *server, struct replay *replay)
     if (gdb_server_address(server)) {
         output_note("waiting for gdb: target remote %s", gdb_server_address(server));
     }
-    struct guest_os os = {0};
-    return gdb_server_run(server, replay, &os);
+    struct guest_os os = linux_os_create(replay);
+    struct error *error = gdb_server_run(server, replay, &os);
+    linux_os_destroy(&os);
+    return error;
 }
 
 struct error *debug_serve(const char *recording, const struct debug_settings *settings,

@@ -45,6 +45,10 @@ static const struct option_spec replay_options[] = {
     {"gdb", "ADDR", option_string, offsetof(struct replay_settings, debug.address),
      .help = "serve gdb at [HOST]:PORT (loopback without HOST),\nat a Unix socket's path, or for - "
              "on stdin and stdout"},
+    {"pid", "N", option_count, offsetof(struct replay_settings, debug.pid),
+     .help = "with --gdb, debug only that process of the guest"},
+    {"comm", "NAME", option_string, offsetof(struct replay_settings, debug.process_name),
+     .help = "the same by name, from its execve on"},
     {"follow", NULL, option_not_built, .help = "not in this version"},
     {0},
 };
@@ -138,6 +142,9 @@ static struct error *check_settings(const struct replay_settings *settings)
     if (settings->at.is_given && ends_first) {
         return error_new(ERROR_USAGE, "--until is before --at");
     }
+    if (settings->debug.pid || settings->debug.process_name) {
+        return error_new(ERROR_USAGE, "--pid and --comm choose a process for --gdb, so give that");
+    }
     if (settings->builds_index && settings->checkpoints.no_cache) {
         return error_new(ERROR_USAGE, "--index fills the cache, so it cannot go with --no-cache");
     }
@@ -149,6 +156,9 @@ static struct error *debug(const struct replay_settings *settings, const char *r
     if (settings->until.kind != TARGET_END || settings->builds_index) {
         return error_new(ERROR_USAGE, "--until and --index cannot go with --gdb, which decides "
                                       "how far the replay goes; to start somewhere, use --at");
+    }
+    if (settings->debug.pid && settings->debug.process_name) {
+        return error_new(ERROR_USAGE, "give --pid or --comm, not both");
     }
     return debug_serve(recording, &settings->debug, &settings->engine, settings->checkpoints,
                        settings->at.is_given ? &settings->at.target : NULL);

@@ -31,7 +31,9 @@ struct guest_link_map {
 
 bool program_is_32bit(const struct system *system, const struct process *process)
 {
-    return system_get(system, process->mm, SYSTEM_MM_SIZE) <= 4 * GIB;
+    /* It is 0 for a moment during execve. */
+    uint64_t size = system_get(system, process->mm, SYSTEM_MM_SIZE);
+    return size != 0 && size <= 4 * GIB;
 }
 
 char *program_path(const struct system *system, const struct process *process)
