@@ -11,12 +11,13 @@
 #include "cli/output.h"
 
 #include <errno.h>
-#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
 #define INIT_PID 1
+/* The vDSO has no file, and gdb reads it from memory only if the protocol carries PIDs. */
+#define VDSO_PATH "/.recount/linux-vdso.so.1"
 /* A file is copied when it is opened, since the replay may move on. This is for all together. */
 #define MAX_OPEN_BYTES GIB
 
@@ -24,6 +25,9 @@ struct linux_os {
     struct replay *replay;
     struct boots *boots;
     uint64_t open_bytes;
+    /* gdb asks several times as it connects. */
+    struct buffer kernel_symbols;
+    struct position kernel_symbols_position;
 
     /* The followed process. `system` is NULL if there is none. */
     const struct system *system;
@@ -45,11 +49,18 @@ static struct error *describe_kernel(void *context, struct os_kernel *descriptio
     if (!error) {
         error = boots_await_kernel(os->boots);
     }
-    if (!error) {
-        *description = (struct os_kernel){.text = kernel_symbol(kernel, "_text")};
-        symbol_file_build(kernel, &description->symbols);
+    if (error) {
+        return error;
     }
-    return error;
+    struct position position = replay_position(os->replay);
+    if (!os->kernel_symbols.size || !position_equal(position, os->kernel_symbols_position)) {
+        buffer_free(&os->kernel_symbols);
+        symbol_file_build(kernel, &os->kernel_symbols);
+        os->kernel_symbols_position = position;
+    }
+    *description = (struct os_kernel){.text = kernel_symbol(kernel, "_text")};
+    buffer_append(&description->symbols, os->kernel_symbols.data, os->kernel_symbols.size);
+    return NULL;
 }
 
 static struct error *running_system(struct linux_os *os, const struct system **system)
@@ -253,8 +264,9 @@ static void list_libraries(void *context, os_library_fn *visit, void *listener)
     size_t count;
     struct library *libraries = program_libraries(os->system, &process, &count);
     for (const struct library *library = libraries; library < libraries + count; library++) {
-        visit(listener, &(struct os_library){library->path, library->link_map, library->bias,
-                                             library->dynamic});
+        const char *path = library->is_vdso ? VDSO_PATH : library->path;
+        visit(listener,
+              &(struct os_library){path, library->link_map, library->bias, library->dynamic});
     }
     program_free_libraries(libraries, count);
 }
@@ -304,12 +316,12 @@ static int load_as_init(struct linux_os *os, const char *path, struct buffer *co
     return result;
 }
 
-/* gdb finds the vDSO by this file, and shows it for `info proc mappings`. */
+/* gdb reads this for `info proc mappings`. */
 static bool is_maps_of(uint32_t pid, const char *path)
 {
-    char *pattern = alloc_format("/proc/%" PRIu32 "/?(task/+([0-9])/)maps", pid);
-    bool is_match = fnmatch(pattern, path, FNM_EXTMATCH) == 0;
-    free(pattern);
+    char *maps = alloc_format("/proc/%" PRIu32 "/maps", pid);
+    bool is_match = strcmp(maps, path) == 0;
+    free(maps);
     return is_match;
 }
 
@@ -321,6 +333,8 @@ static int open_file(void *context, const char *path, struct os_file **file, uin
     int result = 0;
     if (!find_followed(os, &process)) {
         result = load_as_init(os, path, &opened.content);
+    } else if (strcmp(path, VDSO_PATH) == 0) {
+        result = program_read_vdso(os->system, &process, &opened.content) ? 0 : ENOENT;
     } else if (is_maps_of(process.id.pid, path)) {
         mappings_format(os->system, process.mm, &opened.content);
     } else {
@@ -382,5 +396,6 @@ void linux_os_destroy(struct guest_os *os)
     struct linux_os *state = os->context;
     unfollow(state);
     boots_destroy(state->boots);
+    buffer_free(&state->kernel_symbols);
     free(state);
 }

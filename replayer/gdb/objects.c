@@ -85,7 +85,7 @@ static bool make_auxv(const struct debuggee *debuggee, struct buffer *object)
 
 static void put_library(void *xml, const struct os_library *library)
 {
-    fields_put_text(xml, "<library name='");
+    fields_put_text(xml, "<library lmid='0x0' name='");
     put_xml_text(xml, library->path);
     buffer_append_format(xml, "' lm='0x%" PRIx64 "' l_addr='0x%" PRIx64 "' l_ld='0x%" PRIx64 "'/>",
                          library->link_map, library->bias, library->dynamic);

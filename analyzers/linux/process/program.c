@@ -14,6 +14,7 @@
 #define MAX_PROGRAM_HEADERS 1024
 #define MAX_DYNAMIC_ENTRIES 4096
 #define MAX_LIBRARIES 4096
+#define MAX_VDSO_SIZE MIB
 
 /* The public parts of <link.h>'s structures, with the guest's pointers. */
 struct guest_r_debug {
@@ -40,6 +41,18 @@ char *program_path(const struct system *system, const struct process *process)
 {
     gva_t file = system_get(system, process->mm, SYSTEM_MM_EXECUTABLE);
     return file ? vfs_opened_path(system->kernel, file) : NULL;
+}
+
+bool program_read_vdso(const struct system *system, const struct process *process,
+                       struct buffer *image)
+{
+    struct mapping vdso;
+    gva_t start = system_get(system, process->mm, SYSTEM_MM_VDSO);
+    if (!mappings_find(system, process->mm, start, &vdso)) {
+        return false;
+    }
+    size_t size = min_u64(vdso.end - start, MAX_VDSO_SIZE);
+    return user_memory_read(system, process->mm, start, buffer_extend(image, size), size);
 }
 
 static Elf64_auxv_t auxv_entry(const struct system *system, gva_t mm, size_t index)
@@ -157,8 +170,14 @@ struct library *program_libraries(const struct system *system, const struct proc
          previous = entry, entry = link.next) {
         if (previous) {
             libraries = alloc_grow(libraries, &capacity, *count + 1, sizeof(*libraries));
-            libraries[(*count)++] = (struct library){library_path(system, process, &link), entry,
-                                                     link.bias, link.dynamic};
+            libraries[(*count)++] = (struct library){
+                .path = library_path(system, process, &link),
+                .link_map = entry,
+                .bias = link.bias,
+                .dynamic = link.dynamic,
+                .is_vdso =
+                    link.bias && link.bias == system_get(system, process->mm, SYSTEM_MM_VDSO),
+            };
         }
     }
     return libraries;

@@ -13,12 +13,17 @@ struct library {
     gva_t link_map;
     gva_t bias;
     gva_t dynamic;
+    bool is_vdso;
 };
 
 bool program_is_32bit(const struct system *system, const struct process *process);
 
 /* May return NULL. */
 char *program_path(const struct system *system, const struct process *process);
+
+/* Appends the vDSO as the process has it, which is a whole ELF file. */
+bool program_read_vdso(const struct system *system, const struct process *process,
+                       struct buffer *image);
 
 /* The rest is for 64-bit programs. This appends what /proc/PID/auxv holds. */
 void program_read_auxv(const struct system *system, const struct process *process,

@@ -12,6 +12,8 @@
 
 /* Nothing is this large but the gap between one part of the address space and the next. */
 #define MAX_SYMBOL_SIZE (16 * MIB)
+/* Names the padding before a function. Such symbols would only make the file larger. */
+#define PADDING_PREFIX "__pfx_"
 
 struct symbol_list {
     const struct kernel *kernel;
@@ -48,7 +50,7 @@ static void add_source_name(struct symbol_list *list, const char *name, struct e
 
 static void add_symbol(void *context, const struct kallsyms_symbol *found, uint64_t size)
 {
-    if (!found->name[0]) {
+    if (!found->name[0] || strncmp(found->name, PADDING_PREFIX, strlen(PADDING_PREFIX)) == 0) {
         return;
     }
     int type = tolower((uint8_t)found->type);
