@@ -303,7 +303,9 @@ static const struct command *find_command(struct cursor *packet)
 static struct error *go_to_start(struct debuggee *debuggee)
 {
     const struct gdb_options *options = debuggee->options;
-    struct error *error = options->start ? control_go_to(debuggee->control, *options->start) : NULL;
+    struct replay_target beginning = {.kind = TARGET_POSITION};
+    struct error *error =
+        control_go_to(debuggee->control, options->start ? *options->start : beginning);
     /* Where a recording breaks off is still worth a look. */
     if (error && error->kind != ERROR_FAILED) {
         options->note(error->message);

@@ -16,6 +16,8 @@ from pathlib import Path
 from guestkit.session import Session
 from harness import RECOUNT, ROOT, TIMEOUT, start
 
+WHERE = "monitor position"
+
 _SEPARATOR = "--next-command--\n"
 _SETTINGS = [
     "set debuginfod enabled off",
@@ -85,3 +87,28 @@ def positions_in(output):
 def position_in(output):
     [position] = positions_in(output)
     return position
+
+
+def repeat(count, *commands):
+    return "\n".join([f"set $i = {count}", "while $i--", *commands, "end"])
+
+
+def until(command, end):
+    """Prints the place and position of every stop before the label `end`."""
+    return "\n".join(
+        [command, f"while $pc != &{end}", "info symbol $pc", WHERE, command, "end"],
+    )
+
+
+def places_in(output):
+    return re.findall(r"^(\w+(?: \+ \d+)?) in section", output, re.MULTILINE)
+
+
+def steps_there_and_back(count):
+    """Two commands, which print the same states in opposite orders, each ended by a line ====."""
+    show = [WHERE, "info symbol $pc", "maintenance packet g", "info registers", "echo ====\\n"]
+    quietly = "with suppress-cli-notifications on --"
+    return [
+        repeat(count, *show, f"{quietly} stepi"),
+        repeat(count, f"{quietly} reverse-stepi", *show),
+    ]

@@ -11,3 +11,10 @@ target_compile_definitions(straight_run PUBLIC
 
 recount_unit_test(test_seek SOURCES test_seek.c LIBRARIES straight_run)
 recount_unit_test(test_cache SOURCES test_cache.c LIBRARIES straight_run)
+
+recount_unit_test(test_gdb_packets
+  SOURCES test_gdb_packets.c
+  LIBRARIES replayer recording_test_support
+)
+target_compile_definitions(test_gdb_packets
+  PRIVATE RECORDING="${PROJECT_SOURCE_DIR}/tests/compat/v1/guest.rec")
