@@ -15,7 +15,7 @@ volatile long inbox;
 char source[2 * PAGE] __attribute__((aligned(PAGE))) = {1};
 char *fresh;
 
-#define LABEL(name) ".globl " #name "; " #name ": "
+#define LABEL(name) ".globl " #name "; .size " #name ", 1; " #name ": "
 
 /* Every page that it writes faults first. */
 __attribute__((noipa)) static void touch_fresh_pages(void)

@@ -75,7 +75,8 @@ def run_gdb(address, commands, **options):
 
 def debug(recording, commands, *flags, **options):
     """Debugs the recording at a path through a pipe. `flags` go to `recount replay`."""
-    return run_gdb(pipe_to(recording, *flags), commands, **options)
+    # While the replay's stderr is gdb's to relay, gdb polls it for every byte that it receives.
+    return run_gdb(pipe_to(recording, *flags) + " 2>/dev/null", commands, **options)
 
 
 def positions_in(output):

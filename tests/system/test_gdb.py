@@ -8,20 +8,21 @@ import stat
 import subprocess
 
 import pytest
+
 from gdb_driver import (
     WHERE,
-    places_in,
-    repeat,
-    steps_there_and_back,
-    until,
     debug,
     finish_gdb,
     pipe_to,
+    places_in,
     position_in,
     positions_in,
+    repeat,
     run_gdb,
     start_gdb,
+    steps_there_and_back,
     stub,
+    until,
 )
 from harness import FAILED, ROOT, USAGE, recount
 
@@ -98,18 +99,7 @@ def test_breakpoints_mirror(bare, labels):
     ],
 )
 def test_watchpoints_stop_after_the_access_and_mirror_before_it(bare, point, accesses):
-    # gdb takes a read that finds a new value for a write, so a watchpoint on writes goes along.
-    [*_, forwards, backwards] = bare.debug(
-        [
-            point.replace("rwatch", "watch") if point.startswith("rwatch") else "echo",
-            point,
-            "break *rounds_done",
-            until("continue", "rounds_done"),
-            until("reverse-continue", "_start"),
-        ]
-    )
-    if point.startswith("rwatch"):
-        accesses = ["copy", *accesses]
+    forwards, backwards = there_and_back(bare, point)
     assert places_in(backwards)[::-1] == ROUNDS * accesses
     pairs = zip(positions_in(backwards)[::-1], positions_in(forwards), strict=True)
     for (branches, steps), after in pairs:
@@ -119,8 +109,8 @@ def test_watchpoints_stop_after_the_access_and_mirror_before_it(bare, point, acc
 def test_one_instruction_reports_every_watchpoint_that_it_touches(bare):
     watches = [f"watch *(long *)((char *)&window + {offset})" for offset in (0x1000, 0x1008)]
     forwards, backwards = there_and_back(bare, *watches)
-    for output, values in [(forwards, [1, 1, 2, 2, 3, 3]), (backwards, [2, 2, 1, 1, 0, 0])]:
-        assert [int(new) for new in re.findall(r"New value = (\d+)", output)][:5] == values[:5]
+    assert "".join(re.findall(r"New value = (\d+)", forwards)) == "112233"
+    assert "".join(re.findall(r"New value = (\d+)", backwards)) == "221100"
 
 
 @pytest.mark.parametrize("label", ["_start", "on_interrupt", "on_fault"])
@@ -195,7 +185,9 @@ def test_registers_and_memory_are_the_guests(bare):
 def test_many_points_at_once(bare):
     *_, stop = bare.debug(
         [
-            repeat(300, "eval \"hbreak *%d\", 0x300000 + $i", "eval \"watch *(char *)%d\", 0x400000 + $i"),
+            repeat(
+                300, 'eval "hbreak *%d", 0x300000 + $i', 'eval "watch *(char *)%d", 0x400000 + $i'
+            ),
             "hbreak *awake",
             "continue",
         ]
@@ -204,9 +196,8 @@ def test_many_points_at_once(bare):
 
 
 def test_writes_are_refused_with_a_pointer_to_resume(bare):
-    register, memory, *values = bare.debug(
-        ["set $r12 = 7", "set *(long *)&calls = 7", "print $r12", "print (long)calls"]
-    )
+    commands = ["set $r12 = 7", "set *(long *)&calls = 7", "print $r12", "print (long)calls"]
+    register, memory, *values = run_gdb(pipe_to(bare.path), commands, before=bare.symbols)
     assert "recount resume" in register
     assert "recount resume" in memory
     assert values == ["$1 = 0\n", "$2 = 0\n"]

@@ -10,7 +10,6 @@ from gdb_driver import (
     places_in,
     position_in,
     positions_in,
-    repeat,
     steps_there_and_back,
     until,
 )
@@ -18,6 +17,7 @@ from harness import jsonl
 
 PROCESS = ["--comm", "stepped_process"]
 TURNS = 3
+USER_CODE_SELECTOR = "0x33"
 
 
 @pytest.fixture(scope="module")
@@ -62,20 +62,21 @@ def test_steps_over_faults_and_a_sleep_are_undone_exactly(recording):
     assert backwards.split("====\n")[:-1] == forwards.split("====\n")[-2::-1]
 
 
-def timer_interrupt_in_the_spin(recording):
+@pytest.fixture(scope="module")
+def timer(recording):
+    """The position of a timer interrupt in the middle of the spin."""
     commands = ["tbreak *spinning", "continue", WHERE, "tbreak *yield_call", "continue", WHERE]
     start, end = positions_in("".join(debug(recording, commands, *PROCESS)))
     timers = [event["position"] for event in jsonl("log", recording) if event["event"] == "timer"]
-    return next(int(timer) for timer in timers if start[0] + 100 < int(timer) < end[0])
+    return next(int(each) for each in timers if start[0] + 100 < int(each) < end[0])
 
 
 @pytest.mark.parametrize("flags", [PROCESS, []], ids=["process", "machine"])
-def test_steps_pass_over_a_timer_interrupt(recording, flags):
-    timer = timer_interrupt_in_the_spin(recording)
-    commands = [*steps_there_and_back(16), repeat(16, "stepi", "output $cs")]
-    forwards, backwards, stepped = debug(recording, commands, "--at", timer - 4, *flags)
+def test_steps_pass_over_a_timer_interrupt(recording, timer, flags):
+    commands = steps_there_and_back(16)
+    forwards, backwards = debug(recording, commands, "--at", timer - 4, *flags)
     assert positions_in(forwards)[-1][0] > timer + 100, "the handler has run"
-    assert stepped.count("51") >= 16 and "\n16" not in stepped, "every step ends in user mode"
+    assert re.findall(r"^cs +(\S+)", forwards, re.MULTILINE) == 16 * [USER_CODE_SELECTOR]
     assert backwards.split("====\n")[:-1] == forwards.split("====\n")[-2::-1]
 
 
