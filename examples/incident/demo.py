@@ -21,6 +21,17 @@ TIMEOUT = 600
 SERVICE_PORT = 7000
 SECRET_PATH = "/secret.txt"
 SECRET = "The launch moves to Thursday.\n"
+GDB_COMMANDS = """\
+tbreak open_exec
+continue
+watch -l *(char *)$rdi
+reverse-continue
+delete 2
+watch -l *(char *)$rsi
+reverse-continue
+backtrace
+monitor processes
+"""
 
 Event = dict[str, Any]
 
@@ -128,6 +139,13 @@ def suggest(recording: str, position: str) -> None:
         show(f"# {purpose}\n{shlex.join(recount(*arguments))}")
 
 
+def suggest_debugging(recording: str, position: str) -> None:
+    replay = shlex.join(recount("replay", recording, "--gdb", "-", "--at", position))
+    show("# the instruction that replaced /bin/ls; docs/walkthrough.md explains each step")
+    show(shlex.join(["gdb", "-q", "-ex", f"target remote | {replay}"]))
+    show(textwrap.indent(GDB_COMMANDS, "  "))
+
+
 def give_to_sudo_user(recording: Path) -> None:
     """Only its owner can read a recording, and the suggested commands have no sudo."""
     if os.geteuid() == 0 and "SUDO_UID" in os.environ:
@@ -157,6 +175,7 @@ def demonstrate(directory: Path) -> None:
 
     step("Try next")
     suggest(short(evidence), path[-1]["position"])
+    suggest_debugging(short(evidence), path[1]["position"])
 
 
 def main() -> None:

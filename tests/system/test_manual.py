@@ -7,9 +7,11 @@ import sys
 
 import pytest
 
+import transcript
+from gdb_driver import position_in
 from guestkit.session import Session, free_port
 from guestkit.tools import run_tool
-from harness import BUILD, RECOUNT, ROOT, TIMEOUT, script_output
+from harness import BUILD, RECOUNT, ROOT, TIMEOUT, jsonl, script_output
 
 DOCUMENTS = [*ROOT.glob("README.md"), *sorted(ROOT.glob("docs/*.md"))]
 CODE_BLOCK = re.compile(r"^```(?:sh|console)?\n(.*?)^```$|^```.*?^```$|^( {4}[^\n]*)", re.M | re.S)
@@ -67,6 +69,32 @@ def test_commands_that_the_demo_suggests(demo, module_lab):
     assert commands
     for command in commands:
         assert shell(command, module_lab.directory).stdout
+
+
+def test_gdb_session_that_the_demo_suggests(demo, module_lab):
+    command, _, typed = re.search(r"^ +(gdb .*)", demo[0], re.M | re.S)[1].partition("\n")
+    text = shell(command, module_lab.directory, keys=typed + "quit\n").text
+    assert " in vfs_write ()" in text
+
+
+def test_walkthrough_lands_on_the_write_that_replaced_the_file(demo, lab):
+    paths = {"build/recount": RECOUNT, "build/demo/incident.rec": demo[1]}
+    played = transcript.play(
+        (ROOT / "docs/walkthrough.md").read_text(),
+        {name: shlex.quote(str(path)) for name, path in paths.items()},
+        lambda command: shell(command, lab.directory).text,
+    )
+    last_output = dict(played)
+    assert last_output["print $cs & 3"] == "$1 = 3\n"
+
+    # The tracer finds the same write by other means: between the file's opening and the return.
+    events = jsonl("trace", demo[1], "--secret", "/bin/ls")
+    opened, written = [event for event in events if event.get("path") == "/bin/ls"][:2]
+    assert written["via"] == "write"
+    branches, _ = position_in(last_output["monitor position"])
+    assert int(opened["position"]) < branches < int(written["position"])
+    [writer] = {event["pid"] for event in events if event.get("id") == written["from"]}
+    assert re.search(rf"^\* +{writer} ", last_output["monitor processes"], re.M)
 
 
 @pytest.mark.parametrize("command", documented_commands())
