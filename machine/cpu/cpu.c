@@ -196,3 +196,21 @@ size_t cpu_watch_hits(const struct cpu *cpu, const struct watch_hit **hits)
     *hits = cpu->observers->hits;
     return cpu->observers->hit_count;
 }
+
+struct error *cpu_add_kvm(struct cpu *cpu, struct kvm_settings settings)
+{
+    (void)cpu;
+    (void)settings;
+    return error_new(ERROR_FAILED, "this version has no kvm engine");
+}
+
+struct cpu_statistics cpu_statistics(const struct cpu *cpu)
+{
+    (void)cpu;
+    return (struct cpu_statistics){0};
+}
+
+void cpu_kick(struct cpu *cpu)
+{
+    (void)cpu;
+}

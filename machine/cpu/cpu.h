@@ -36,7 +36,15 @@ struct cpu_board {
     /* Guest time in nanoseconds, strictly increasing. */
     uint64_t (*read_clock)(void *context);
     uint64_t (*read_random)(void *context);
+    /*
+     * May be NULL. Asked before each entry into an engine that is costly to leave. A result other
+     * than 0 lets cpu_run() pass its limit by that many branches, again and again, until the next
+     * cpu_kick(). It is at most CPU_MAX_STRIDE.
+     */
+    uint32_t (*allow_overrun)(void *context);
 };
+
+#define CPU_MAX_STRIDE 32768
 
 /* Sizes of the CPU's caches. The guest cannot tell them apart. Zero selects the default. */
 struct cpu_tuning {
@@ -44,6 +52,29 @@ struct cpu_tuning {
     uint32_t tlb_entries;        /* likewise */
     uint32_t block_instructions; /* at most this many in one translated block */
     bool avoids_host_x87;        /* always so on a host whose x87 differs from the model's */
+};
+
+/* Why the `kvm` engine handed the guest back to `soft`. Recordings store these numbers. */
+enum kvm_cause {
+    KVM_CAUSE_LIMIT,       /* an input is near, or the driver wants a turn */
+    KVM_CAUSE_SYSTEM_CALL, /* or a software interrupt */
+    KVM_CAUSE_INSTRUCTION, /* any other that only `soft` runs, or a breakpoint */
+    KVM_CAUSE_PAGE_FAULT,  /* the guest's own, or a bit to set in its page tables */
+    KVM_CAUSE_EXCEPTION,   /* any other */
+    KVM_CAUSE_NEW_PAGE,    /* a page that was not mirrored yet */
+    KVM_CAUSE_NEW_CODE,    /* code that was not translated yet */
+    KVM_CAUSE_COUNT,
+};
+
+struct cpu_statistics {
+    uint64_t kvm_branches; /* `soft` ran the rest */
+    uint64_t kvm_exits[KVM_CAUSE_COUNT];
+};
+
+struct kvm_settings {
+    uint64_t address_seed; /* a secret: it hides translated code from the guest */
+    uint64_t
+        switch_seed; /* for tests. Unless 0, engines change at random, whether it pays or not */
 };
 
 /* How a boot loader hands over: ring 0 in long mode, flat segments, interrupts off. */
@@ -80,6 +111,18 @@ struct watch_hit {
 struct error *cpu_create(struct ram *ram, const struct cpu_board *board, struct cpu_model model,
                          struct cpu_tuning tuning, struct cpu **cpu) MUST_CHECK;
 void cpu_destroy(struct cpu *cpu);
+
+/*
+ * Adds the `kvm` engine, if it passes a self-test. The guest cannot tell. After an error, which
+ * says why not, the CPU works as before.
+ */
+struct error *cpu_add_kvm(struct cpu *cpu, struct kvm_settings settings) MUST_CHECK;
+
+/* Since the CPU was made. Restoring a checkpoint takes nothing back. */
+struct cpu_statistics cpu_statistics(const struct cpu *cpu);
+
+/* From any thread: ends the present overrun or, if there is none, the next. */
+void cpu_kick(struct cpu *cpu);
 
 /* Resets the registers and drops every cache. The position and observers' marks carry on. */
 void cpu_reset(struct cpu *cpu, const struct cpu_entry *entry);

@@ -1,0 +1,69 @@
+/*
+ * A KVM virtual machine of our own, which runs 64-bit code in ring 3 and nothing else.
+ *
+ * It has several address spaces. Their lower halves map the guest's RAM, as the caller says. Their
+ * upper halves are all alike: VM_REGION_SIZE bytes at a random address are the caller's to fill
+ * with vm_map_private(), and the rest is not accessible from ring 3. One thread uses a VM.
+ */
+#pragma once
+
+#include "machine/cpu/state.h"
+
+#define VM_SPACE_COUNT 16
+#define VM_REGION_SIZE (1024 * GIB)
+#define VM_MMX_COUNT 8
+
+struct vm;
+
+/* Ring 3's registers. vm_run() loads them, and saves all but the segments' bases. */
+struct vm_context {
+    uint64_t gpr[GPR_COUNT];
+    uint64_t rip;
+    uint64_t rflags; /* only the status flags */
+    uint64_t fs_base;
+    uint64_t gs_base;
+    uint64_t mm[VM_MMX_COUNT];
+    uint32_t mxcsr;
+    _Alignas(32) union vector_register ymm[VECTOR_REGISTER_COUNT];
+};
+
+enum vm_exit_kind {
+    VM_YIELDED, /* jumped to vm_yield_address(); `rip` is not saved */
+    VM_FAULTED, /* the instruction at `rip` raised an exception */
+    VM_FAILED,  /* KVM gave up, and the registers are lost */
+};
+
+struct vm_exit {
+    enum vm_exit_kind kind;
+    enum vector vector;
+    uint32_t error_code;
+    uint64_t address; /* of a page fault */
+};
+
+enum vm_rights {
+    VM_READ_ONLY,
+    VM_WRITABLE,
+    VM_EXECUTABLE, /* and readable */
+};
+
+/* `seed` chooses the upper half's addresses. The error says why this host cannot run a VM. */
+struct error *vm_create(const struct ram *ram, uint64_t seed, struct vm **vm) MUST_CHECK;
+void vm_destroy(struct vm *vm);
+
+/* The address of the caller's region. It is a multiple of 2 MiB. */
+uint64_t vm_region(const struct vm *vm);
+
+/*
+ * Maps zeroed pages at `offset` in the region, and returns them, writable, for the host. They cost
+ * memory only once touched. All such mappings together have at most VM_PRIVATE_SIZE bytes.
+ */
+#define VM_PRIVATE_SIZE (64 * MIB)
+void *vm_map_private(struct vm *vm, uint64_t offset, size_t size, enum vm_rights rights);
+
+/* Within 1 GiB of the region's start. A jump there changes no register, and needs no stack. */
+uint64_t vm_yield_address(const struct vm *vm);
+
+struct vm_context *vm_context(struct vm *vm);
+
+/* Runs in address space `space`, with every change to its mappings in effect. */
+struct vm_exit vm_run(struct vm *vm, unsigned space);
