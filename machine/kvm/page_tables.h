@@ -1,0 +1,43 @@
+/*
+ * The lower halves of the VM's address spaces, which map guest RAM for ring 3 and never let it
+ * execute. Edits read back at once, and take effect at the next vm_run().
+ *
+ * Filling a vacant entry is cheap. Changing or removing a mapping costs time in that vm_run(),
+ * because KVM has to be told. Mapping a page just as it is mapped already costs nothing.
+ */
+#pragma once
+
+#include "machine/kvm/vm.h"
+
+#define VM_LOWER_HALF_SIZE (UINT64_C(1) << 47)
+#define VM_LARGE_PAGE_SIZE (2 * MIB)
+
+/* All spaces together have this many tables. Each maps 2 MiB in small pages, or more. */
+#define VM_TABLE_COUNT 16384
+
+struct page_tables;
+
+struct vm_mapping {
+    gpa_t frame;   /* a multiple of `size`. All of the page must be RAM */
+    uint64_t size; /* GUEST_PAGE_SIZE or VM_LARGE_PAGE_SIZE; 0 when read from a vacant address */
+    bool is_writable;
+};
+
+/* The VM owns them. */
+struct page_tables *vm_page_tables(struct vm *vm);
+
+/*
+ * Maps a page at `address`, a multiple of its size, in place of every page that it overlaps.
+ * Returns false if the tables have run out: clear a space, and try again.
+ */
+bool page_tables_map(struct page_tables *tables, unsigned space, gva_t address,
+                     struct vm_mapping mapping) MUST_CHECK;
+
+/* The page that holds `address`. */
+struct vm_mapping page_tables_read(const struct page_tables *tables, unsigned space, gva_t address);
+
+/* Removes every page that overlaps the range. The time depends on what is mapped, not on `size`. */
+void page_tables_unmap(struct page_tables *tables, unsigned space, gva_t address, uint64_t size);
+
+/* Removes every page of a space, and frees its tables. */
+void page_tables_clear(struct page_tables *tables, unsigned space);
