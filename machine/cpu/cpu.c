@@ -34,7 +34,7 @@ void cpu_destroy(struct cpu *cpu)
 void cpu_reset(struct cpu *cpu, const struct cpu_entry *entry)
 {
     engine_flush(cpu);
-    tlb_flush(&cpu->mmu->tlb);
+    tlb_reset(&cpu->mmu->tlb);
     emulate_reset(cpu, entry);
     fpu_reset(&cpu->fpu);
     cpu->halted = false;

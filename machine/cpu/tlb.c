@@ -125,6 +125,14 @@ void tlb_flush(struct tlb *tlb)
     memset(tlb->upper_root_slots, 0, sizeof(tlb->upper_root_slots));
 }
 
+void tlb_reset(struct tlb *tlb)
+{
+    tlb_flush(tlb);
+    if (tlb->watcher.after_reset) {
+        tlb->watcher.after_reset(tlb->watcher.context);
+    }
+}
+
 void tlb_collect_written(struct tlb *tlb, uint64_t *pages)
 {
     for (size_t word = 0; word < ram_bitmap_words(tlb->ram); word++) {
@@ -133,6 +141,9 @@ void tlb_collect_written(struct tlb *tlb, uint64_t *pages)
     }
     drop_entries(tlb, LOWER);
     drop_entries(tlb, UPPER);
+    if (tlb->watcher.after_collection) {
+        tlb->watcher.after_collection(tlb->watcher.context);
+    }
 }
 
 static bool stores_directly(const struct tlb *tlb, const struct tlb_entry *entry, unsigned index,
@@ -166,6 +177,17 @@ static void protect(struct tlb *tlb, const struct frame *frame)
     tlb->epoch++;
     for (unsigned i = 0; i < FRAME_WRITERS; i++) {
         revoke_writer(tlb, frame, frame->writers[i]);
+    }
+    if (frame->is_lent) {
+        tlb->watcher.recall(tlb->watcher.context, frame - tlb->frames);
+    }
+}
+
+void tlb_watch(struct tlb *tlb, struct frame *frame)
+{
+    if (!frame->is_watched) {
+        frame->is_watched = true;
+        protect(tlb, frame);
     }
 }
 
@@ -244,7 +266,7 @@ void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const st
     struct frame *frame = tlb_frame(tlb, host);
     size_t number = frame - tlb->frames;
     bool is_written = tlb->written[number / 64] & BIT(number % 64);
-    bool is_direct = may_write && is_written && !frame->table_level && !frame->code_page;
+    bool is_direct = may_write && is_written && !frame_is_guarded(frame);
     if (is_direct) {
         admit_writer(tlb, frame, index);
     }

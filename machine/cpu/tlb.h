@@ -38,6 +38,17 @@ struct frame {
     uint16_t writers[FRAME_WRITERS]; /* the only indexes whose entries may store here directly */
     uint8_t table_level;             /* 0 unless tracked as a page table */
     bool is_aliased;                 /* tracked, and reached in more than one way */
+    bool is_watched;                 /* the watcher awaits the next write */
+    bool is_lent;                    /* the watcher lets something store here unseen */
+};
+
+/* Hears what another cache of the guest's mappings must know. Frames go by their numbers. */
+struct tlb_watcher {
+    void (*before_write)(void *context, uint32_t frame); /* it was watched, and now is not */
+    void (*recall)(void *context, uint32_t frame);       /* it is lent, and now guarded too */
+    void (*after_collection)(void *context);             /* `written` is empty again */
+    void (*after_reset)(void *context);                  /* RAM may have changed unseen */
+    void *context;
 };
 
 struct index_list {
@@ -70,6 +81,7 @@ struct tlb {
     /* Tells the engine of a coming store to a frame that has a `code_page`. */
     void (*before_code_write)(void *context, uint32_t code_page, unsigned offset, unsigned size);
     void *context;
+    struct tlb_watcher watcher; /* zero if there is none */
 };
 
 /* `tlb` is zeroed. With a `capacity`, it is emptied whenever it holds that many entries. */
@@ -101,11 +113,26 @@ static inline struct frame *tlb_frame(const struct tlb *tlb, const void *host)
     return &tlb->frames[(size_t)((const uint8_t *)host - tlb->ram->bytes) / GUEST_PAGE_SIZE];
 }
 
+/* Whether every store to the frame must be seen. */
+static inline bool frame_is_guarded(const struct frame *frame)
+{
+    return frame->table_level || frame->code_page || frame->is_watched;
+}
+
+/* Comes before every write to RAM, except a direct store. */
 static inline void tlb_note_written(struct tlb *tlb, const void *host)
 {
-    size_t number = tlb_frame(tlb, host) - tlb->frames;
+    struct frame *frame = tlb_frame(tlb, host);
+    size_t number = frame - tlb->frames;
     tlb->written[number / 64] |= BIT(number % 64);
+    if (frame->is_watched) {
+        frame->is_watched = false;
+        tlb->watcher.before_write(tlb->watcher.context, number);
+    }
 }
+
+/* Tells the watcher of the next write to `frame`. */
+void tlb_watch(struct tlb *tlb, struct frame *frame);
 
 /* Moves the bits of `written` into `pages`, which keeps those that it has. */
 void tlb_collect_written(struct tlb *tlb, uint64_t *pages);
@@ -129,3 +156,6 @@ void tlb_drop_fetches(struct tlb *tlb, uint32_t key, uint32_t mask);
 void tlb_switch_root(struct tlb *tlb, const uint64_t *root);
 
 void tlb_flush(struct tlb *tlb);
+
+/* Flushes, and has the watcher forget all that it knows too. */
+void tlb_reset(struct tlb *tlb);
