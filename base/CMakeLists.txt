@@ -6,6 +6,7 @@ recount_layer(base
   file.c
   overlay.c
   escape.c
+  perf_map.c
   sandbox.c
 )
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET GLOBAL libseccomp)

@@ -107,6 +107,7 @@ static struct recorder_settings recorder_settings_from(const struct live_setting
     settings.tuning.code_cache_bytes = engine->code_cache_bytes;
     settings.tuning.tlb_entries = engine->tlb_entries;
     settings.tuning.block_instructions = engine->block_instructions;
+    settings.tuning.writes_perf_map = engine->writes_perf_map;
     settings.no_reboot = given->no_reboot;
     return settings;
 }

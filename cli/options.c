@@ -144,5 +144,7 @@ const struct option_spec engine_options[] = {
     {"tlb-entries", "N", option_count, FIELD(tlb_entries), .help = "size of the software TLB"},
     {"block-instructions", "N", option_count, FIELD(block_instructions),
      .help = "most instructions in a translated block"},
+    {"perf-map", NULL, option_flag, FIELD(writes_perf_map),
+     .help = "name translated code for perf, in /tmp/perf-PID.map"},
     {0},
 };

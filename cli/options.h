@@ -66,7 +66,8 @@ struct engine_settings {
     uint64_t code_cache_bytes;
     uint32_t tlb_entries;
     uint32_t block_instructions;
+    bool writes_perf_map;
 };
 
-/* --engine, --code-cache, --tlb-entries and --block-instructions, into engine_settings. */
+/* --engine, the sizes of the caches and --perf-map, into engine_settings. */
 extern const struct option_spec engine_options[];

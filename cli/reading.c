@@ -41,6 +41,7 @@ struct error *reading_open_unconfined(const char *path, const struct engine_sett
         .code_cache_bytes = engine->code_cache_bytes,
         .tlb_entries = engine->tlb_entries,
         .block_instructions = engine->block_instructions,
+        .writes_perf_map = engine->writes_perf_map,
     };
     struct error *error = engine_check_built(engine->engine);
     if (!error) {

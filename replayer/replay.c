@@ -61,6 +61,7 @@ static struct error *create_machine(struct replay *replay)
         .code_cache_bytes = replay->options.code_cache_bytes,
         .tlb_entries = replay->options.tlb_entries,
         .block_instructions = replay->options.block_instructions,
+        .writes_perf_map = replay->options.writes_perf_map,
     };
     error = machine_create(&config, &host, tuning, &replay->machine);
     return error ? error : replay_disks_open(&replay->disks, replay->recording);

@@ -18,6 +18,7 @@ struct replay_options {
     uint64_t code_cache_bytes;
     uint32_t tlb_entries;
     uint32_t block_instructions;
+    bool writes_perf_map;
 };
 
 /* A POS of the command line. */

@@ -52,6 +52,7 @@ struct cpu_tuning {
     uint32_t tlb_entries;        /* likewise */
     uint32_t block_instructions; /* at most this many in one translated block */
     bool avoids_host_x87;        /* always so on a host whose x87 differs from the model's */
+    bool writes_perf_map;
 };
 
 /* Why the `kvm` engine handed the guest back to `soft`. Recordings store these numbers. */

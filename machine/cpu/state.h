@@ -127,6 +127,7 @@ struct cpu {
     struct ram *ram;
     struct mmu *mmu;
     struct observers *observers;
+    struct perf_map *perf_map; /* NULL unless the tuning asks for one */
     bool exit_requested;
 };
 

@@ -1,5 +1,8 @@
 """Neither the translator's caches nor the host's CPU may show through to the guest."""
 
+from itertools import pairwise
+from pathlib import Path
+
 import pytest
 
 # Preemption, signals, both word sizes, floating point, the disk, and cleared accessed bits.
@@ -40,3 +43,14 @@ def test_replay_with_starved_caches(recording, flags):
 
 def test_replay_on_another_cpu(recording):
     check_digests(recording, recording.replay(under=["qemu-x86_64", "-cpu", "max"], timeout=600))
+
+
+def test_perf_map_names_the_kernels_code(recording, tmp_path):
+    pid_file = tmp_path / "pid"
+    recording.replay("--perf-map", under=["sh", "-c", f'echo $$ >{pid_file}; exec "$@"', "sh"])
+    path = Path(f"/tmp/perf-{pid_file.read_text().strip()}.map")
+    lines = [line.split() for line in path.read_text().splitlines()]
+    path.unlink()
+    ranges = sorted((int(start, 16), int(size, 16)) for start, size, _ in lines)
+    assert all(start + size <= after for (start, size), (after, _) in pairwise(ranges))
+    assert any(name.startswith("soft:ffffffff") for _, _, name in lines)

@@ -1,5 +1,6 @@
 #include "machine/cpu/soft/engine.h"
 
+#include "base/perf_map.h"
 #include "machine/cpu/events.h"
 #include "machine/cpu/fpu/fpu.h"
 #include "machine/cpu/soft/emit_integer.h"
@@ -42,6 +43,9 @@ struct error *engine_create(struct ram *ram, struct cpu_model model, struct cpu_
                               ? error_from_errno(errno, "cannot allocate the CPU")
                               : code_cache_init(&engine->cache, &engine->mmu.tlb,
                                                 tuning.code_cache_bytes, THUNKS_SIZE);
+    if (!error && tuning.writes_perf_map) {
+        error = perf_map_open(&engine->cpu.perf_map);
+    }
     if (error) {
         engine_destroy(&engine->cpu);
         return error;
@@ -61,6 +65,7 @@ struct error *engine_create(struct ram *ram, struct cpu_model model, struct cpu_
     emit_integer_prepare(engine);
     decoder_init(&engine->decoder, model);
     thunks_generate(&engine->thunks, engine->cache.memory);
+    perf_map_add(engine->cpu.perf_map, engine->cache.memory, THUNKS_SIZE, "thunks", 0);
     *cpu = &engine->cpu;
     return NULL;
 }
@@ -68,6 +73,7 @@ struct error *engine_create(struct ram *ram, struct cpu_model model, struct cpu_
 void engine_destroy(struct cpu *cpu)
 {
     struct engine *engine = engine_of(cpu);
+    perf_map_close(cpu->perf_map);
     code_cache_release(&engine->cache);
     tlb_release(&engine->mmu.tlb);
     munmap((uint8_t *)engine - SIGNAL_STACK_SIZE, MAPPING_SIZE);

@@ -1,5 +1,6 @@
 #include "machine/cpu/soft/translate.h"
 
+#include "base/perf_map.h"
 #include "machine/cpu/fpu/fpu.h"
 #include "machine/cpu/normalize.h"
 #include "machine/cpu/observers.h"
@@ -288,8 +289,12 @@ enum decode_result translate_block(struct engine *engine, const struct source *s
                             .mode = source->mode & ~MODE_UNSHARED,
                             .flags = {.is_saved = true},
                             .rip = source->rip};
+    const uint8_t *hot = t.hot->at;
+    const uint8_t *cold = t.cold->at;
     emit_entries(&t, &made);
     emit_body(&t, &plan);
+    perf_map_add(engine->cpu.perf_map, hot, t.hot->at - hot, "soft", source->rip);
+    perf_map_add(engine->cpu.perf_map, cold, t.cold->at - cold, "soft-cold", source->rip);
     *block = code_cache_add(cache, &made);
     assert(t.hot->at <= cache->hot.end && t.cold->at <= cache->cold.end &&
            cache->records.free.at <= cache->records.end);
