@@ -6,6 +6,7 @@ recount_layer(cli
   confine.c
   debug.c
   doctor.c
+  engine.c
   info.c
   janitor.c
   linux_os.c

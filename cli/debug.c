@@ -7,6 +7,7 @@
 #include "cli/position.h"
 #include "cli/reading.h"
 #include "replayer/gdb/server.h"
+#include "replayer/handover.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -73,6 +74,9 @@ struct error *debug_serve(const char *recording, const struct debug_settings *se
     error = reading_open_unconfined(recording, engine, NULL, &checkpoints, &replay);
     if (!error) {
         error = serve(server, replay);
+    }
+    if (replay && settings->shows_statistics) {
+        engine_report(handover_machine(replay));
     }
     replay_close(replay);
     gdb_server_destroy(server);

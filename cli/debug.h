@@ -1,7 +1,7 @@
 /* `replay --gdb`: joins a replay, the gdb stub, and what is known about the guest's system. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/engine.h"
 #include "replayer/checkpoints.h"
 
 struct debug_settings {
@@ -9,6 +9,7 @@ struct debug_settings {
     /* The process to follow from the start, if either is given. */
     uint32_t pid;
     const char *process_name;
+    bool shows_statistics;
 };
 
 /* `start` may be NULL. */

@@ -1,8 +1,8 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "cli/command.h"
+#include "cli/engine.h"
 #include "cli/output.h"
-#include "machine/cpu/model.h"
 
 #include <errno.h>
 #include <linux/perf_event.h>
@@ -35,12 +35,14 @@ static char *describe_cpu_options(void)
     return buffer_take_string(&text);
 }
 
-/* Each probe gives 0, or the errno value that stands in the way. */
-static int probe_kvm(void)
+static void print_kvm(enum output_format format)
 {
-    return access("/dev/kvm", R_OK | W_OK) == 0 ? 0 : errno;
+    struct error *error = engine_test_kvm();
+    print_finding(format, ENGINE_KVM, !error, error ? error->message : "it passed its self-test");
+    error_free(error);
 }
 
+/* Gives 0, or the errno value that stands in the way. */
 static int probe_branch_counter(void)
 {
     struct perf_event_attr attributes = {
@@ -78,7 +80,7 @@ static struct error *run(const void *settings, const char *recording)
     char *detail = error ? alloc_string(error->message) : describe_cpu_options();
     print_finding(format, ENGINE_SOFT, !error, detail);
     free(detail);
-    print_missing_engine(format, ENGINE_KVM, "/dev/kvm", probe_kvm());
+    print_kvm(format);
     print_missing_engine(format, ENGINE_DIRECT, "a hardware branch counter",
                          probe_branch_counter());
     return error_wrap(error, "no engine can be used");

@@ -1,5 +1,6 @@
 #include "base/escape.h"
 #include "cli/command.h"
+#include "cli/engine.h"
 #include "cli/output.h"
 #include "cli/position.h"
 #include "cli/reading.h"
@@ -18,6 +19,7 @@ struct summary {
     const struct recording *recording; /* NULL if it is cut or damaged before its first event */
     uint8_t identity[LINK_SIZE];
     uint64_t events[EVENT_KIND_COUNT];
+    struct engine_statistics engines;
 };
 
 static double seconds(const struct recording *recording)
@@ -40,6 +42,9 @@ static void print_ancestor(const char *label, const Recount__Join *join)
            position_text(join_position(join)).text, elapsed_text(join->elapsed).text);
     printf("  resumed on   %s\n", time_text(join->time).text);
     print_escaped("  resumed by", join->program);
+    if (join->engine) {
+        print_escaped("  engine", join->engine);
+    }
 }
 
 static void print_machine(const struct recording *recording)
@@ -82,6 +87,26 @@ static void print_log(const struct summary *summary)
     putchar('\n');
 }
 
+static double share(const struct engine_statistics *engines, uint64_t branches)
+{
+    double total = (double)engines->soft_branches + (double)engines->kvm_branches;
+    return branches ? (double)branches / total : 0;
+}
+
+static void print_engines(const struct engine_statistics *engines)
+{
+    if (engines->soft_branches || engines->kvm_branches) {
+        printf("branches       %.1f%% in soft, %.1f%% in kvm\n",
+               100 * share(engines, engines->soft_branches),
+               100 * share(engines, engines->kvm_branches));
+    }
+    if (engines->kvm_branches) {
+        char *exits = kvm_exits_text(engines->kvm_exits);
+        printf("kvm exits      %s\n", exits);
+        free(exits);
+    }
+}
+
 static void print_text(const struct summary *summary)
 {
     const struct recording *recording = summary->recording;
@@ -103,6 +128,7 @@ static void print_text(const struct summary *summary)
     }
     print_machine(recording);
     print_log(summary);
+    print_engines(&summary->engines);
     if (end) {
         printf("memory digest  %s\n", hex_text(end->memory_digest.data, MEMORY_DIGEST_SIZE).text);
         for (size_t i = 0; i < end->n_disk_digests; i++) {
@@ -163,13 +189,32 @@ static void add_log(json_t *object, const struct summary *summary)
     json_object_set_new(object, "events", events);
 }
 
+static json_t *describe_engine(const struct engine_statistics *engines, uint64_t branches)
+{
+    return json_pack("{sI sf}", "branches", (json_int_t)branches, "share",
+                     share(engines, branches));
+}
+
+static void add_engines(json_t *object, const struct engine_statistics *engines)
+{
+    json_t *exits = json_object();
+    for (enum kvm_cause cause = 0; cause < KVM_CAUSE_COUNT; cause++) {
+        set_number(exits, kvm_cause_name(cause), engines->kvm_exits[cause]);
+    }
+    json_t *soft = describe_engine(engines, engines->soft_branches);
+    json_t *kvm = describe_engine(engines, engines->kvm_branches);
+    json_object_set_new(kvm, "exits", exits);
+    json_object_set_new(object, "engines", json_pack("{so so}", "soft", soft, "kvm", kvm));
+}
+
 static json_t *describe_ancestor(const Recount__Join *join)
 {
-    return json_pack("{so ss ss sf ss so}", "path", json_text(join->parent_path), "identity",
+    return json_pack("{so ss ss sf ss so so*}", "path", json_text(join->parent_path), "identity",
                      hex_text(join->parent_identity.data, LINK_SIZE).text, "position",
                      position_text(join_position(join)).text, "seconds",
                      (double)join->elapsed / NS_PER_SECOND, "time", time_text(join->time).text,
-                     "program", json_text(join->program));
+                     "program", json_text(join->program), "engine",
+                     join->engine ? json_text(join->engine) : NULL);
 }
 
 static void add_lineage(json_t *object, const struct summary *summary)
@@ -210,12 +255,22 @@ static void print_json(const struct summary *summary)
     }
     json_t *object = json_pack("{ss}", "status", summary->status);
     add_log(object, summary);
+    add_engines(object, &summary->engines);
     add_lineage(object, summary);
     add_machine(object, recording->config);
     if (recording->end) {
         add_end(object, recording->end);
     }
     output_json_line(object);
+}
+
+static void add_up(struct engine_statistics *sum, const struct engine_statistics *part)
+{
+    sum->soft_branches += part->soft_branches;
+    sum->kvm_branches += part->kvm_branches;
+    for (enum kvm_cause cause = 0; cause < KVM_CAUSE_COUNT; cause++) {
+        sum->kvm_exits[cause] += part->kvm_exits[cause];
+    }
 }
 
 static struct error *count_events(struct reader *reader, struct summary *summary)
@@ -226,6 +281,7 @@ static struct error *count_events(struct reader *reader, struct summary *summary
         for (size_t i = 0; i < batch->count; i++) {
             summary->events[batch->events[i].kind]++;
         }
+        add_up(&summary->engines, &batch->statistics);
     }
     return error;
 }

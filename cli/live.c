@@ -120,7 +120,7 @@ static struct error *check_settings(const struct live_settings *settings)
     if (settings->disks.count > MACHINE_MAX_DISKS) {
         return error_new(ERROR_USAGE, "--disk may be given at most %d times", MACHINE_MAX_DISKS);
     }
-    return engine_check_built(settings->engine.engine);
+    return engine_check(&settings->engine);
 }
 
 static void explain_end(const struct recorder_settings *settings, Recount__EndReason reason)
@@ -152,6 +152,18 @@ struct error *live_run_to_end(struct recorder *recorder, const struct recorder_s
     return error;
 }
 
+static struct error *start(struct recorder *recorder, const struct live_settings *given)
+{
+    struct error *error = engine_install(&given->engine, recorder_machine(recorder));
+    if (error) {
+        return error;
+    }
+    if (given->output && given->disks.count && isatty(STDERR_FILENO)) {
+        output_note("storing the disks in %s before the guest starts", given->output);
+    }
+    return recorder_start(recorder);
+}
+
 struct error *live_run(const struct live_settings *settings)
 {
     struct error *error = check_settings(settings);
@@ -164,10 +176,7 @@ struct error *live_run(const struct live_settings *settings)
     if (error) {
         return error;
     }
-    if (settings->output && settings->disks.count && isatty(STDERR_FILENO)) {
-        output_note("storing the disks in %s before the guest starts", settings->output);
-    }
-    error = recorder_start(recorder);
+    error = start(recorder, settings);
     if (error) {
         recorder_destroy(recorder);
         return error;

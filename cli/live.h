@@ -1,7 +1,7 @@
 /* What `record`, `run` and `resume` share: options that describe a machine, and running it. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/engine.h"
 #include "recorder/recorder.h"
 
 /* Changes to the default CPU model, as BIT(enum cpu_option). */

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const char *const engine_names[ENGINE_COUNT] = {"auto", "soft", "kvm", "direct"};
-
 struct error *option_not_built(const char *text, void *field)
 {
     (void)text;
@@ -109,42 +107,3 @@ struct error *option_choose(const char *text, const char *const *names, size_t c
     free(choices);
     return error;
 }
-
-struct error *option_engine(const char *text, void *field)
-{
-    size_t index;
-    struct error *error = option_choose(text, engine_names, ENGINE_COUNT, &index);
-    if (!error) {
-        *(enum engine *)field = index;
-    }
-    return error;
-}
-
-const char *engine_name(enum engine engine)
-{
-    return engine_names[engine];
-}
-
-struct error *engine_check_built(enum engine engine)
-{
-    if (engine == ENGINE_AUTO || engine == ENGINE_SOFT) {
-        return NULL;
-    }
-    return error_new(ERROR_FAILED, "this version has no %s engine; use --engine soft",
-                     engine_name(engine));
-}
-
-#define FIELD(name) offsetof(struct engine_settings, name)
-
-const struct option_spec engine_options[] = {
-    {"engine", "NAME", option_engine, FIELD(engine),
-     .help = "auto (the default), soft, kvm or direct;\n'recount doctor' says which can be used"},
-    {"code-cache", "SIZE", option_size, FIELD(code_cache_bytes),
-     .help = "memory for translated code"},
-    {"tlb-entries", "N", option_count, FIELD(tlb_entries), .help = "size of the software TLB"},
-    {"block-instructions", "N", option_count, FIELD(block_instructions),
-     .help = "most instructions in a translated block"},
-    {"perf-map", NULL, option_flag, FIELD(writes_perf_map),
-     .help = "name translated code for perf, in /tmp/perf-PID.map"},
-    {0},
-};

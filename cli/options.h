@@ -38,7 +38,6 @@ option_parser option_string_list; /* struct string_list */
 option_parser option_count;       /* uint32_t, at least 1 */
 option_parser option_size;        /* uint64_t bytes, at least 1, with an optional K, M, G or T */
 option_parser option_not_built;   /* no field: fails, for an option of a later version */
-option_parser option_engine;      /* enum engine */
 
 /* Finds `text` among `count` names, or fails with a message that lists them. */
 struct error *option_choose(const char *text, const char *const *names, size_t count,
@@ -46,28 +45,3 @@ struct error *option_choose(const char *text, const char *const *names, size_t c
 
 /* Reads decimal digits and moves `*text` past them. False if there are none, or too many. */
 bool option_take_number(const char **text, uint64_t *value);
-
-enum engine {
-    ENGINE_AUTO,
-    ENGINE_SOFT,
-    ENGINE_KVM,
-    ENGINE_DIRECT,
-    ENGINE_COUNT,
-};
-
-const char *engine_name(enum engine engine);
-
-/* Fails, with the reason, unless this program has `engine`. */
-struct error *engine_check_built(enum engine engine) MUST_CHECK;
-
-/* How guest code is run. None of it is visible to the guest. Zero selects the default. */
-struct engine_settings {
-    enum engine engine;
-    uint64_t code_cache_bytes;
-    uint32_t tlb_entries;
-    uint32_t block_instructions;
-    bool writes_perf_map;
-};
-
-/* --engine, the sizes of the caches and --perf-map, into engine_settings. */
-extern const struct option_spec engine_options[];

@@ -2,6 +2,7 @@
 
 #include "cli/confine.h"
 #include "proto/reader.h"
+#include "replayer/handover.h"
 
 const struct option_spec checkpoint_option_specs[] = {
     {"cache-dir", "DIR", option_string, offsetof(struct checkpoint_options, cache_directory),
@@ -43,9 +44,12 @@ struct error *reading_open_unconfined(const char *path, const struct engine_sett
         .block_instructions = engine->block_instructions,
         .writes_perf_map = engine->writes_perf_map,
     };
-    struct error *error = engine_check_built(engine->engine);
+    struct error *error = engine_check(engine);
     if (!error) {
         error = replay_open(path, &options, replay);
+    }
+    if (!error) {
+        error = engine_install(engine, handover_machine(*replay));
     }
     if (!error && checkpoints) {
         error = replay_enable_checkpoints(*replay, checkpoints);

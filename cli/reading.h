@@ -1,7 +1,7 @@
 /* What the commands that read a recording share. */
 #pragma once
 
-#include "cli/options.h"
+#include "cli/engine.h"
 #include "replayer/checkpoints.h"
 
 struct reader;

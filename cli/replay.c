@@ -5,6 +5,7 @@
 #include "cli/progress.h"
 #include "cli/reading.h"
 #include "replayer/digests.h"
+#include "replayer/handover.h"
 #include "replayer/hooks.h"
 
 #include <inttypes.h>
@@ -22,6 +23,7 @@ struct starting_point {
 struct replay_settings {
     struct starting_point at;
     bool builds_index;
+    bool shows_statistics;
     struct checkpoint_options checkpoints;
     struct replay_target until;
     struct engine_settings engine;
@@ -49,6 +51,8 @@ static const struct option_spec replay_options[] = {
      .help = "with --gdb, debug only that process of the guest"},
     {"comm", "NAME", option_string, offsetof(struct replay_settings, debug.process_name),
      .help = "the same by name, from its execve on"},
+    {"statistics", NULL, option_flag, offsetof(struct replay_settings, shows_statistics),
+     .help = "say at the end how much the kvm engine ran"},
     {"follow", NULL, option_not_built, .help = "not in this version"},
     {0},
 };
@@ -160,7 +164,9 @@ static struct error *debug(const struct replay_settings *settings, const char *r
     if (settings->debug.pid && settings->debug.process_name) {
         return error_new(ERROR_USAGE, "give --pid or --comm, not both");
     }
-    return debug_serve(recording, &settings->debug, &settings->engine, settings->checkpoints,
+    struct debug_settings debugging = settings->debug;
+    debugging.shows_statistics = settings->shows_statistics;
+    return debug_serve(recording, &debugging, &settings->engine, settings->checkpoints,
                        settings->at.is_given ? &settings->at.target : NULL);
 }
 
@@ -193,6 +199,9 @@ static struct error *run(const void *context, const char *recording)
     }
     if (!error && settings->builds_index) {
         error = report_index(replay);
+    }
+    if (replay && settings->shows_statistics) {
+        engine_report(handover_machine(replay));
     }
     replay_close(replay);
     return error;

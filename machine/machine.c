@@ -19,6 +19,7 @@ struct machine {
     struct board board;
     struct position boot_position;
     bool stop_requested;
+    bool has_kvm;
 };
 
 static struct error *check_disks(const struct machine_config *config)
@@ -102,6 +103,24 @@ void machine_destroy(struct machine *machine)
     }
     ram_destroy(&machine->ram);
     free(machine);
+}
+
+struct error *machine_add_kvm(struct machine *machine, struct kvm_settings settings)
+{
+    struct error *error = cpu_add_kvm(machine->cpu, settings);
+    machine->has_kvm = !error;
+    return error;
+}
+
+const char *machine_engine(const struct machine *machine)
+{
+    return machine->has_kvm ? "kvm" : "soft";
+}
+
+void machine_set_start_time(struct machine *machine, uint64_t start_time)
+{
+    machine->config.start_time = start_time;
+    rtc_init(&machine->board.rtc, start_time);
 }
 
 void machine_set_host(struct machine *machine, const struct machine_host *host)

@@ -91,6 +91,15 @@ struct error *machine_create(const struct machine_config *config, const struct m
                              struct cpu_tuning tuning, struct machine **machine) MUST_CHECK;
 void machine_destroy(struct machine *machine);
 
+/* See cpu_add_kvm(). */
+struct error *machine_add_kvm(struct machine *machine, struct kvm_settings settings) MUST_CHECK;
+
+/* "kvm" once that has been added, and otherwise "soft". */
+const char *machine_engine(const struct machine *machine);
+
+/* Replaces the configuration's `start_time`, before the first run. */
+void machine_set_start_time(struct machine *machine, uint64_t start_time);
+
 /* Changes drivers, between runs. The new one answers the disk requests that are outstanding. */
 void machine_set_host(struct machine *machine, const struct machine_host *host);
 

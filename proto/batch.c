@@ -93,6 +93,21 @@ static Recount__Mark encode_mark(const struct mark *mark, uint64_t previous)
     return message;
 }
 
+/* The result borrows from `statistics`. */
+static Recount__Statistics encode_statistics(const struct engine_statistics *statistics)
+{
+    Recount__Statistics message = RECOUNT__STATISTICS__INIT;
+    message.soft_branches = statistics->soft_branches;
+    message.has_kvm_branches = statistics->kvm_branches != 0;
+    message.kvm_branches = statistics->kvm_branches;
+    message.kvm_exits = (uint64_t *)statistics->kvm_exits;
+    message.n_kvm_exits = STATISTICS_CAUSE_COUNT;
+    while (message.n_kvm_exits && !message.kvm_exits[message.n_kvm_exits - 1]) {
+        message.n_kvm_exits--;
+    }
+    return message;
+}
+
 struct error *batch_write(const struct batch *batch, struct chunk_writer *writer)
 {
     assert(batch->count <= BATCH_MAX_EVENTS);
@@ -112,6 +127,10 @@ struct error *batch_write(const struct batch *batch, struct chunk_writer *writer
     }
     Recount__Mark mark = encode_mark(&batch->mark, previous);
     columns.mark = &mark;
+    Recount__Statistics statistics = encode_statistics(&batch->statistics);
+    if (statistics.soft_branches || statistics.kvm_branches || statistics.n_kvm_exits) {
+        columns.statistics = &statistics;
+    }
     columns.has_checks = columns.checks.len != 0;
     columns.has_data = batch->data.size != 0;
     columns.data = (ProtobufCBinaryData){batch->data.size, batch->data.data};
@@ -227,6 +246,24 @@ static struct error *decode_columns(struct batch *batch, const Recount__Events *
     return decoder.out_of_order ? chunk_damaged(reader, "has an impossible position") : NULL;
 }
 
+static struct error *decode_statistics(struct batch *batch, const Recount__Statistics *message,
+                                       const struct chunk_reader *reader)
+{
+    batch->statistics = (struct engine_statistics){0};
+    if (!message) {
+        return NULL;
+    }
+    if (message->base.n_unknown_fields || message->n_kvm_exits > STATISTICS_CAUSE_COUNT) {
+        return chunk_too_new(reader, "statistic");
+    }
+    batch->statistics.soft_branches = message->soft_branches;
+    batch->statistics.kvm_branches = message->kvm_branches;
+    for (size_t i = 0; i < message->n_kvm_exits; i++) {
+        batch->statistics.kvm_exits[i] = message->kvm_exits[i];
+    }
+    return NULL;
+}
+
 struct error *batch_decode(struct batch *batch, struct chunk_reader *reader)
 {
     ProtobufCMessage *message;
@@ -237,7 +274,11 @@ struct error *batch_decode(struct batch *batch, struct chunk_reader *reader)
     assert(message->descriptor == &recount__events__descriptor);
     batch->count = 0;
     batch->data.size = 0;
-    error = decode_columns(batch, (const Recount__Events *)message, reader);
+    const Recount__Events *columns = (const Recount__Events *)message;
+    error = decode_columns(batch, columns, reader);
+    if (!error) {
+        error = decode_statistics(batch, columns->statistics, reader);
+    }
     chunk_free_message(message);
     return error;
 }

@@ -48,6 +48,15 @@ struct mark {
     struct mark_check check;
 };
 
+#define STATISTICS_CAUSE_COUNT 7
+
+/* What the engines did over a stretch of the recording. */
+struct engine_statistics {
+    uint64_t soft_branches;
+    uint64_t kvm_branches;
+    uint64_t kvm_exits[STATISTICS_CAUSE_COUNT];
+};
+
 /* A zeroed struct is an empty batch at the start of a recording. */
 struct batch {
     uint64_t origin; /* the branch count of the previous mark */
@@ -56,6 +65,7 @@ struct batch {
     size_t capacity;
     struct buffer data;
     struct mark mark;
+    struct engine_statistics statistics; /* since the last batch that had any; mostly zeros */
 };
 
 /* Events come in the order of their branch counts. `data` is copied if the kind has any. */

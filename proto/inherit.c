@@ -20,6 +20,7 @@ static struct error *write_start(struct chunk_writer *child, const Recount__Star
 {
     Recount__Join join = RECOUNT__JOIN__INIT;
     join.program = (char *)origin->program;
+    join.engine = (char *)origin->engine;
     join.parent_path = (char *)origin->parent_path;
     join.parent_identity = (ProtobufCBinaryData){LINK_SIZE, (uint8_t *)origin->parent_identity};
     join.branches = point->position.branches;

@@ -19,6 +19,7 @@ struct error *inherit_images(struct chunk_writer *child, struct reader *parent) 
 /* What only the program that resumes can say of a join. */
 struct join_origin {
     const char *program;
+    const char *engine;
     const char *parent_path;
     uint8_t parent_identity[LINK_SIZE];
     uint64_t time; /* nanoseconds since 1970 */

@@ -9,6 +9,11 @@
 /* What a crash can lose is this, plus one slice and the time to write a chunk. */
 #define MARK_INTERVAL (NS_PER_SECOND * 6 / 10)
 
+/* A recording that is cut lacks the statistics of its last half or this long, whichever is less. */
+#define STATISTICS_INTERVAL (20 * NS_PER_SECOND)
+
+_Static_assert(STATISTICS_CAUSE_COUNT == KVM_CAUSE_COUNT, "a recording counts every cause");
+
 /* Inputs at one position. A flood must not keep the guest from running, or a mark from being made.
  */
 #define MAX_BURST 256
@@ -208,8 +213,34 @@ bool door_deliver(struct recorder *recorder, uint64_t now)
     return delivered;
 }
 
+void door_restart_statistics(struct recorder *recorder)
+{
+    recorder->counted.time = recorder_now(recorder);
+    recorder->counted.branches = branches_now(recorder);
+    recorder->counted.cpu = cpu_statistics(machine_cpu(recorder->machine));
+}
+
+void door_log_statistics(struct recorder *recorder)
+{
+    uint64_t first_branch = recorder->counted.branches;
+    struct cpu_statistics before = recorder->counted.cpu;
+    door_restart_statistics(recorder);
+    const struct cpu_statistics *after = &recorder->counted.cpu;
+
+    struct engine_statistics change = {.kvm_branches = after->kvm_branches - before.kvm_branches};
+    change.soft_branches = recorder->counted.branches - first_branch - change.kvm_branches;
+    for (enum kvm_cause cause = 0; cause < KVM_CAUSE_COUNT; cause++) {
+        change.kvm_exits[cause] = after->kvm_exits[cause] - before.kvm_exits[cause];
+    }
+    journal_add_statistics(recorder->journal, &change);
+}
+
 void door_mark(struct recorder *recorder, uint64_t now)
 {
+    uint64_t counted_time = recorder->counted.time;
+    if (now > counted_time + min_u64(counted_time, STATISTICS_INTERVAL)) {
+        door_log_statistics(recorder);
+    }
     struct checked_state state = door_observe(recorder);
     struct mark mark = {
         .position = machine_position(recorder->machine),

@@ -93,6 +93,11 @@ void journal_add(struct journal *journal, struct event event, const void *data)
     batch_add(&journal->batch, event, data);
 }
 
+void journal_add_statistics(struct journal *journal, const struct engine_statistics *statistics)
+{
+    journal->batch.statistics = *statistics;
+}
+
 bool journal_needs_mark(const struct journal *journal)
 {
     return journal->batch.count >= FULL_BATCH_EVENTS ||

@@ -22,6 +22,9 @@ void journal_add(struct journal *journal, struct event event, const void *data);
 /* Whether the events since the last mark are as many as a batch should hold. */
 bool journal_needs_mark(const struct journal *journal);
 
+/* Puts these in the batch that is being filled. */
+void journal_add_statistics(struct journal *journal, const struct engine_statistics *statistics);
+
 /* Ends the batch, and sends it on its way. */
 void journal_mark(struct journal *journal, const struct mark *mark);
 

@@ -92,6 +92,7 @@ static void settle_disks(struct recorder *recorder, Recount__End *end)
 
 static struct error *complete_log(struct recorder *recorder, Recount__EndReason reason)
 {
+    door_log_statistics(recorder);
     door_mark(recorder, recorder_now(recorder));
 
     uint8_t memory_digest[MEMORY_DIGEST_SIZE];

@@ -46,12 +46,9 @@ static void describe_machine(struct recorder *recorder)
     }
 }
 
-/* Guest time starts here. */
 static struct error *create_machine(struct recorder *recorder)
 {
     struct machine_host host = door_host(recorder);
-    recorder->epoch = recorder_host_clock();
-    recorder->config.start_time = clock_read(CLOCK_REALTIME);
     return machine_create(&recorder->config, &host, recorder->settings->tuning, &recorder->machine);
 }
 
@@ -93,13 +90,18 @@ struct error *recorder_create(const struct recorder_settings *settings, struct r
     return NULL;
 }
 
+struct machine *recorder_machine(struct recorder *recorder)
+{
+    return recorder->machine;
+}
+
 static struct error *write_config(struct recorder *recorder)
 {
     struct machine_config *config = &recorder->config;
     char *options[CPU_OPTION_COUNT];
     Recount__Config message = RECOUNT__CONFIG__INIT;
     message.program = (char *)recorder->settings->program;
-    message.engine = "soft";
+    message.engine = (char *)machine_engine(recorder->machine);
     message.machine_version = config->version;
     message.cpu_options = options;
     for (enum cpu_option option = 0; option < CPU_OPTION_COUNT; option++) {
@@ -133,23 +135,21 @@ static struct error *write_images(struct recorder *recorder)
     return error;
 }
 
-static struct error *write_start(struct recorder *recorder)
+/* Guest time starts only here: storing disks can take minutes, which are no part of its life. */
+static struct error *start_clock(struct recorder *recorder)
 {
-    /* Storing disks can take minutes, which are no part of the guest's life. */
-    if (recorder->config.disk_count) {
-        machine_destroy(recorder->machine);
-        recorder->machine = NULL;
-        struct error *error = create_machine(recorder);
-        if (error) {
-            return error;
-        }
+    recorder->epoch = recorder_host_clock();
+    recorder->config.start_time = clock_read(CLOCK_REALTIME);
+    machine_set_start_time(recorder->machine, recorder->config.start_time);
+    if (!recorder->file) {
+        return NULL;
     }
     Recount__Start start = RECOUNT__START__INIT;
     start.time = recorder->config.start_time;
     return chunk_write(recorder->file, RECOUNT__CHUNK_KIND__CHUNK_START, &start.base);
 }
 
-static struct error *begin_recording(struct recorder *recorder)
+static struct error *store_machine(struct recorder *recorder)
 {
     struct error *error = chunk_writer_create(recorder->settings->output, &recorder->file);
     if (!error) {
@@ -158,7 +158,7 @@ static struct error *begin_recording(struct recorder *recorder)
     if (!error) {
         error = write_images(recorder);
     }
-    return error ? error : write_start(recorder);
+    return error;
 }
 
 struct error *recorder_start_threads(struct recorder *recorder)
@@ -179,7 +179,10 @@ struct error *recorder_start_threads(struct recorder *recorder)
 
 struct error *recorder_start(struct recorder *recorder)
 {
-    struct error *error = recorder->settings->output ? begin_recording(recorder) : NULL;
+    struct error *error = recorder->settings->output ? store_machine(recorder) : NULL;
+    if (!error) {
+        error = start_clock(recorder);
+    }
     if (!error) {
         error = recorder_start_threads(recorder);
     }

@@ -39,6 +39,9 @@ struct recorder_settings {
 struct error *recorder_create(const struct recorder_settings *settings,
                               struct recorder **recorder) MUST_CHECK;
 
+/* For adding an engine, before the start. */
+struct machine *recorder_machine(struct recorder *recorder);
+
 /*
  * Creates the output and stores the images in it, takes over the terminal and the signals, and
  * starts the threads. A failure leaves no output behind. After this, no file is opened by name

@@ -58,6 +58,7 @@ static struct error *inherit(struct recorder *recorder, const struct log_point *
     }
     const struct recorder_settings *settings = recorder->settings;
     struct join_origin origin = {.program = settings->program,
+                                 .engine = machine_engine(recorder->machine),
                                  .parent_path = settings->parent_path};
     reader_survey(recorder->parent, origin.parent_identity);
     /* Copying disks can take minutes, which are no part of the guest's life. */
@@ -71,6 +72,7 @@ static void mark_join(struct recorder *recorder, const struct log_point *point)
 {
     journal_continue(recorder->journal, &point->unmarked);
     recorder->checks = point->checks;
+    door_restart_statistics(recorder);
     door_mark(recorder, point->elapsed);
 }
 
@@ -81,6 +83,7 @@ struct error *recorder_take_over(struct recorder *recorder, struct machine *mach
     if (point->elapsed > MAX_ELAPSED) {
         return error_new(ERROR_FAILED, "its clock has run for an impossible time");
     }
+    recorder->machine = machine;
     struct error *error = NULL;
     if (recorder->file) {
         error = inherit(recorder, point);
@@ -95,7 +98,6 @@ struct error *recorder_take_over(struct recorder *recorder, struct machine *mach
     }
     struct machine_host host = door_host(recorder);
     machine_set_host(machine, &host);
-    recorder->machine = machine;
     if (recorder->journal) {
         mark_join(recorder, point);
     }

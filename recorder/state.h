@@ -39,6 +39,11 @@ struct recorder {
     struct checks checks;
     uint64_t next_mark_time;
     uint32_t next_memory_slice;
+    struct {
+        uint64_t time;
+        uint64_t branches;
+        struct cpu_statistics cpu;
+    } counted; /* as of the last statistics in the log */
 };
 
 /* Unlike the monotonic clock it runs while the host sleeps, so later times stay true. */
@@ -66,6 +71,10 @@ bool door_deliver(struct recorder *recorder, uint64_t now);
 
 /* Logs how far the machine has come, and its state. There must be a journal. */
 void door_mark(struct recorder *recorder, uint64_t now);
+
+/* Logs, with the next mark, what the engines have done since the last time or since a restart. */
+void door_log_statistics(struct recorder *recorder);
+void door_restart_statistics(struct recorder *recorder);
 
 /* Gives the outcome of a disk request to the operator, the first time that one fails. */
 void door_report_disk(struct recorder *recorder, const struct disk_job *job);

@@ -5,6 +5,11 @@
 
 #include <stdlib.h>
 
+struct machine *handover_machine(struct replay *replay)
+{
+    return replay->machine;
+}
+
 struct reader *handover_reader(struct replay *replay)
 {
     return replay->reader;

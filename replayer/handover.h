@@ -15,6 +15,9 @@ struct handover {
     size_t request_count;
 };
 
+/* For adding an engine before the first run, and for its statistics. */
+struct machine *handover_machine(struct replay *replay);
+
 /* These two can be taken before the hand-over, and used after it, by one thread at a time. */
 struct reader *handover_reader(struct replay *replay);
 struct disk_source handover_disk(struct replay *replay, size_t disk);

@@ -15,7 +15,7 @@ static struct error *describe_machine(const struct recording *recording,
                                       struct machine_config *config)
 {
     const Recount__Config *stored = recording->config;
-    if (strcmp(stored->engine, "soft") != 0) {
+    if (strcmp(stored->engine, "soft") != 0 && strcmp(stored->engine, "kvm") != 0) {
         return error_new(ERROR_FAILED, "its engine '%s' is unknown; use a newer recount",
                          stored->engine);
     }

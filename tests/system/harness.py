@@ -11,7 +11,7 @@ import os
 import re
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from guestkit.images import BEGIN_MARKER, END_MARKER, Guest, assemble
@@ -26,6 +26,9 @@ TIMEOUT = 240
 
 FAILED, USAGE, TRUNCATED, DIVERGED, DAMAGED = 1, 2, 3, 4, 5
 
+# It depends on the host, so recount() leaves it out.
+FALLBACK_NOTE = re.compile(r"^recount: using the soft engine, since .*\n", re.M)
+
 
 def start(*arguments, under=(), timeout=TIMEOUT, **options):
     """Starts recount, perhaps under another program, and returns its Session."""
@@ -37,7 +40,7 @@ def recount(*arguments, status=0, **options):
     with start(*arguments, **options) as session:
         outcome = session.finish()
     assert outcome.status == status, f"recount {' '.join(map(str, arguments))}: {outcome}"
-    return outcome
+    return replace(outcome, stderr=FALLBACK_NOTE.sub("", outcome.stderr))
 
 
 def wait_until(condition):

@@ -119,9 +119,8 @@ def test_forwarded_port_in_use(folder):
         refuse(folder, record(net=network), FAILED, str(port), "in use")
 
 
-@pytest.mark.parametrize("engine", ["kvm", "direct"])
-def test_unusable_engine_is_no_silent_fallback(folder, engine):
-    refuse(folder, record(engine=engine), FAILED, engine)
+def test_unusable_engine_is_no_silent_fallback(folder):
+    refuse(folder, record(engine="direct"), FAILED, "direct")
 
 
 @pytest.mark.parametrize(

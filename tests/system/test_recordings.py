@@ -37,7 +37,8 @@ def branches(position):
 
 def test_info(recording, began):
     info = recording.info()
-    assert (info["status"], info["engine"]) == ("complete", "soft")
+    assert info["status"] == "complete"
+    assert info["engine"] in ("soft", "kvm")
     assert (info["memory_bytes"], info["disk_bytes"]) == (256 << 20, [16 << 20])
     start_time = datetime.datetime.fromisoformat(info["start"]).timestamp()
     assert began <= start_time <= time.time() - info["seconds"]
