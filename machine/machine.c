@@ -146,6 +146,28 @@ static enum machine_stop obey_power_request(struct machine *machine)
     return MACHINE_REBOOTED;
 }
 
+static enum machine_stop stop_for(enum cpu_exit exit)
+{
+    switch (exit) {
+    case CPU_EXIT_BREAKPOINT:
+        return MACHINE_BREAKPOINT;
+    case CPU_EXIT_WATCHPOINT:
+        return MACHINE_WATCHPOINT;
+    case CPU_EXIT_PRIVILEGE:
+        return MACHINE_PRIVILEGE;
+    case CPU_EXIT_INTERRUPT:
+        return MACHINE_INTERRUPT;
+    case CPU_EXIT_NO_BRANCH:
+        return MACHINE_NO_BRANCH;
+    case CPU_EXIT_REQUESTED:
+        return MACHINE_REQUESTED;
+    case CPU_EXIT_HALTED:
+        return MACHINE_IDLE;
+    default:
+        return MACHINE_LIMIT;
+    }
+}
+
 enum machine_stop machine_run(struct machine *machine, struct position limit)
 {
     struct power *power = &machine->board.power;
@@ -157,17 +179,10 @@ enum machine_stop machine_run(struct machine *machine, struct position limit)
         if (power->request != POWER_STAY_ON) {
             break;
         }
-        if (exit == CPU_EXIT_BREAKPOINT || exit == CPU_EXIT_WATCHPOINT) {
-            return exit == CPU_EXIT_BREAKPOINT ? MACHINE_BREAKPOINT : MACHINE_WATCHPOINT;
-        }
-        if (exit == CPU_EXIT_PRIVILEGE || exit == CPU_EXIT_INTERRUPT) {
-            return exit == CPU_EXIT_PRIVILEGE ? MACHINE_PRIVILEGE : MACHINE_INTERRUPT;
-        }
-        if (exit == CPU_EXIT_NO_BRANCH) {
-            return MACHINE_NO_BRANCH;
-        }
-        if (exit != CPU_EXIT_REQUESTED && !machine->stop_requested) {
-            return exit == CPU_EXIT_HALTED ? MACHINE_IDLE : MACHINE_LIMIT;
+        enum machine_stop stop = stop_for(exit);
+        bool yields_to_request = stop == MACHINE_IDLE || stop == MACHINE_LIMIT;
+        if (stop != MACHINE_REQUESTED && !(yields_to_request && machine->stop_requested)) {
+            return stop;
         }
     }
     if (power->request != POWER_STAY_ON) {

@@ -111,6 +111,18 @@ static void step(struct cpu *cpu)
     engine_step(cpu);
 }
 
+/* Returns whether the engine needs the next instruction to be stepped. */
+static bool advance(struct cpu *cpu, struct position limit, bool must_step)
+{
+    if (must_step || events_need_stepping(cpu) || cpu->position.branches == limit.branches) {
+        step(cpu);
+        return false;
+    }
+    /* RF ends with the next instruction, and nothing can see it before then. */
+    cpu->rflags &= ~FLAG_RF;
+    return !engine_run(cpu, limit.branches);
+}
+
 static enum cpu_exit run(struct cpu *cpu, struct position limit)
 {
     struct position start = cpu->position;
@@ -150,14 +162,7 @@ static enum cpu_exit run(struct cpu *cpu, struct position limit)
         if (reaches_breakpoint(cpu)) {
             return CPU_EXIT_BREAKPOINT;
         }
-        if (must_step || events_need_stepping(cpu) || cpu->position.branches == limit.branches) {
-            must_step = false;
-            step(cpu);
-        } else {
-            /* RF ends with the next instruction, and nothing can see it before then. */
-            cpu->rflags &= ~FLAG_RF;
-            must_step = !engine_run(cpu, limit.branches);
-        }
+        must_step = advance(cpu, limit, must_step);
     }
 }
 
