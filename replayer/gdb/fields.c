@@ -38,7 +38,7 @@ void fields_expect(struct cursor *fields, const char *text)
 
 void fields_skip_past(struct cursor *fields, char separator)
 {
-    while (!fields->failed && cursor_remaining(fields) && cursor_u8(fields) != separator) {
+    while (!fields->failed && cursor_remaining(fields) && (char)cursor_u8(fields) != separator) {
     }
 }
 

@@ -86,7 +86,7 @@ static void prepare_memory(void)
     /* Enough areas that the kernel's tree of them has three levels. */
     forbidden = mmap(NULL, EXTRA_MAPPINGS * PAGE, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    strcpy(forbidden, "behind PROT_NONE");
+    snprintf(forbidden, PAGE, "behind PROT_NONE");
     for (size_t i = 0; i < EXTRA_MAPPINGS; i += 2) {
         mprotect(forbidden + i * PAGE, PAGE, PROT_NONE);
     }

@@ -111,9 +111,7 @@ def test_memory_that_is_not_resident(recording):
 
 def test_threads_asleep_in_the_kernel(recording):
     registers = r'thread apply all printf "= %ld %ld %#lx\n", $r12, $xmm5.v2_int64[0], $fs_base'
-    shown = session(
-        recording, ["break moment_workers_wait", "continue", "info threads", registers]
-    )
+    shown = session(recording, ["break moment_workers_wait", "continue", "info threads", registers])
     threads = re.findall(r'Thread (\d+) "(\w+)" +(?:\w+ in )?(\w+)', shown["info threads"])
     expected = [(printed(recording, "pid"), "debuggee", "moment_workers_wait")]
     for name in ("left", "right"):
@@ -147,7 +145,8 @@ def test_twins_are_kept_apart_in_both_directions(recording):
 
 def test_a_process_that_has_ended_is_found_from_the_end(recording):
     shown = session(recording, ["monitor follow"], "--at", "end", "--comm", "debuggee")
-    assert f"process {printed(recording, 'pid')}, which runs /bin/debuggee" in shown["monitor follow"]
+    pid = printed(recording, "pid")
+    assert f"process {pid}, which runs /bin/debuggee" in shown["monitor follow"]
 
 
 @pytest.mark.parametrize("kernel", ["6.1"], indirect=True)
