@@ -1,4 +1,5 @@
 import shutil
+import signal
 
 import pytest
 
@@ -23,7 +24,16 @@ def pytest_exception_interact(node):
     node.config.stash[FAILURES].append(node)
 
 
+def give_children_default_signals():
+    """A background job or `nohup` ignores some signals. exec keeps that, but resets a handler."""
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGTSTP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
 def pytest_configure(config):
+    give_children_default_signals()
     config.stash[FAILURES] = []
     if not RECOUNT.exists():
         raise pytest.UsageError(f"{RECOUNT} does not exist: run scripts/test, which builds it")
