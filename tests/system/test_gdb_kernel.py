@@ -32,9 +32,9 @@ for directory in /proc/[0-9]*; do
     done <$directory/status || true
     echo
 done
-hostname marker
+/bin/hostname marker
 head -c 1 /dev/hwrng >/dev/null
-randomness32 >/dev/null
+process_life32 >/dev/null
 """
 
 
@@ -45,7 +45,7 @@ def recording(module_lab, kernel):
         REBOOT_FIRST + SCRIPT if reboots else SCRIPT,
         kernel=kernel,
         root_disk_mib=16 if reboots else 0,
-        programs32=["randomness"],
+        programs32=["process_life"],
         append="quiet pti=on",
     )
     return module_lab.record_images(images)
@@ -126,7 +126,7 @@ def test_process_list_and_what_cannot_be_followed(recording):
         recording,
         [
             *("break __x64_sys_sethostname", "reverse-continue", "monitor processes"),
-            *("monitor follow 2", "monitor follow randomness32"),
+            *("monitor follow 2", "monitor follow process_life32"),
             *("monitor goto 0", "monitor follow hostname"),
         ],
         *("--at", "end"),
