@@ -1,8 +1,5 @@
 #include "machine/cpu/paging.h"
 
-#define PTE_ABOVE_ADDRESS (BIT(52) - BIT(CPU_PHYSICAL_ADDRESS_BITS))
-#define PTE_LARGE_PAT BIT(12)
-
 enum walk_result paging_walk(const struct cpu *cpu, uint64_t cr3, gva_t address, struct walk *walk)
 {
     walk->physical = address;

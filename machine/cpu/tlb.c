@@ -20,7 +20,7 @@ static enum half half_of(gva_t address)
     return address >> 63;
 }
 
-static void list_add(struct index_list *list, uint32_t item)
+void index_list_add(struct index_list *list, uint32_t item)
 {
     if (list->count == list->capacity) {
         list->items = alloc_grow(list->items, &list->capacity, list->count + 1, sizeof(item));
@@ -223,12 +223,12 @@ static void track_table(struct tlb *tlb, const void *table, unsigned level, gva_
     if (frame->table_level == 0) {
         frame->table_level = level;
         frame->table_start = table_start;
-        list_add(&tlb->halves[half_of(start)].tables, number);
+        index_list_add(&tlb->halves[half_of(start)].tables, number);
         protect(tlb, frame);
     } else if (!frame->is_aliased &&
                (frame->table_level != level || frame->table_start != table_start)) {
         frame->is_aliased = true;
-        list_add(&tlb->halves[UPPER].tables, number);
+        index_list_add(&tlb->halves[UPPER].tables, number);
     }
 }
 
@@ -278,7 +278,7 @@ void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const st
     enum half half = half_of(address);
     if (!(entry->listed & BIT(half))) {
         entry->listed |= BIT(half);
-        list_add(&tlb->halves[half].entries, privilege * TLB_ENTRIES + index);
+        index_list_add(&tlb->halves[half].entries, privilege * TLB_ENTRIES + index);
     }
 }
 
@@ -299,7 +299,7 @@ void tlb_fill_fetch(struct tlb *tlb, bool is_kernel, gva_t address, const struct
     enum half half = half_of(address);
     if (!(entry->listed & BIT(half))) {
         entry->listed |= BIT(half);
-        list_add(&tlb->halves[half].fetches, is_kernel * FETCH_ENTRIES + index);
+        index_list_add(&tlb->halves[half].fetches, is_kernel * FETCH_ENTRIES + index);
     }
 }
 

@@ -57,6 +57,8 @@ struct index_list {
     size_t capacity;
 };
 
+void index_list_add(struct index_list *list, uint32_t item);
+
 /* A context switch drops the lower half of the address space, and usually keeps the upper. */
 struct tlb_half {
     struct index_list entries;

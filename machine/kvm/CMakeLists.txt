@@ -1,2 +1,5 @@
 target_sources(machine PRIVATE
+  mirror.c
+  mirror_frames.c
+  mirror_tables.c
 )
