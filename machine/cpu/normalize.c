@@ -169,20 +169,26 @@ static bool needs_legacy_alignment(const struct insn *insn)
     }
 }
 
-uint16_t shift_undefined_flags(ZydisMnemonic mnemonic, unsigned operand_size, unsigned count)
+enum shift_class shift_class_of(const struct insn *insn)
 {
-    uint16_t undefined = count == 1 ? 0 : FLAG_OF;
-    switch (mnemonic) {
-    case ZYDIS_MNEMONIC_SHL:
-    case ZYDIS_MNEMONIC_SHR:
-        return undefined | FLAG_AF | (count >= 8 * operand_size ? FLAG_CF : 0);
-    case ZYDIS_MNEMONIC_SAR:
-    case ZYDIS_MNEMONIC_SHLD:
-    case ZYDIS_MNEMONIC_SHRD:
-        return undefined | FLAG_AF;
-    default:
-        return undefined;
+    if (!(insn->flags_written & FLAG_ZF)) {
+        return SHIFT_CLASS_ROTATE;
     }
+    if (insn->mnemonic == ZYDIS_MNEMONIC_SAR || insn->operand_size > 2) {
+        return SHIFT_CLASS_OTHER;
+    }
+    return insn->operand_size == 1 ? SHIFT_CLASS_BYTE : SHIFT_CLASS_WORD;
+}
+
+uint16_t shift_class_undefined_flags(enum shift_class kind, unsigned count)
+{
+    if (count == 0) {
+        return 0;
+    }
+    bool loses_carry =
+        (kind == SHIFT_CLASS_BYTE && count >= 8) || (kind == SHIFT_CLASS_WORD && count >= 16);
+    return (count == 1 ? 0 : FLAG_OF) | (kind == SHIFT_CLASS_ROTATE ? 0 : FLAG_AF) |
+           (loses_carry ? FLAG_CF : 0);
 }
 
 static void normalize_shift(struct insn *insn)
@@ -200,7 +206,7 @@ static void normalize_shift(struct insn *insn)
         insn->flags_written = 0;
         insn->flags_undefined = 0;
     } else {
-        insn->flags_undefined = shift_undefined_flags(insn->mnemonic, insn->operand_size, count);
+        insn->flags_undefined = shift_class_undefined_flags(shift_class_of(insn), count);
     }
 }
 

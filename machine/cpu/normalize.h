@@ -15,5 +15,16 @@ static inline bool insn_shifts_by_cl(const struct insn *insn)
            insn->operands[insn->operand_count - 1].kind != OPERAND_IMMEDIATE;
 }
 
-/* The status flags that a shift or rotate by `count`, masked and not zero, leaves undefined. */
-uint16_t shift_undefined_flags(ZydisMnemonic mnemonic, unsigned operand_size, unsigned count);
+/* The shifts and rotates of a class leave the same flags undefined at every count. */
+enum shift_class {
+    SHIFT_CLASS_ROTATE,
+    SHIFT_CLASS_BYTE,
+    SHIFT_CLASS_WORD,
+    SHIFT_CLASS_OTHER,
+    SHIFT_CLASS_COUNT,
+};
+
+enum shift_class shift_class_of(const struct insn *insn);
+
+/* The status flags that a shift by `count`, already masked, leaves undefined. */
+uint16_t shift_class_undefined_flags(enum shift_class kind, unsigned count);

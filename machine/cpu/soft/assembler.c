@@ -28,6 +28,7 @@ enum {
     MOD_DISPLACEMENT_32 = 0x80,
     MOD_REGISTER = 0xc0,
     RM_HAS_SIB = 4,
+    RM_RELATIVE = 5,
     SIB_NO_INDEX = 4,
     SIB_NO_BASE = 5,
 };
@@ -51,10 +52,14 @@ enum opcode {
     OP_SHIFT = 0xc1,
     OP_RET = 0xc3,
     OP_STORE_IMMEDIATE = 0xc7,
+    OP_INT3 = 0xcc,
+    OP_JRCXZ = 0xe3,
     OP_CALL = 0xe8,
     OP_JMP = 0xe9,
+    OP_JMP_SHORT = 0xeb,
     OP_TEST_IMMEDIATE = 0xf7,
     OP_GROUP5 = 0xff,
+    OP_MMX = 0x100,
     OP_MOVAPS_LOAD = 0x128,
     OP_MOVAPS_STORE = 0x129,
     OP_CMOVCC = 0x140,
@@ -64,6 +69,7 @@ enum opcode {
     OP_GROUP15 = 0x1ae,
     OP_MOVZX = 0x1b7,
     OP_MOVSX = 0x1bf,
+    OP_PEXT = 0x2f5,
     OP_RORX = 0x3f0,
 };
 
@@ -87,6 +93,13 @@ static inline uint8_t *put_operands(uint8_t *at, unsigned reg, struct rm rm)
     if (!rm.is_memory) {
         *at++ = MOD_REGISTER | reg_field | (rm.base & 7);
         return at;
+    }
+    if (rm.base == BASE_RIP) {
+        *at++ = MOD_NO_DISPLACEMENT | reg_field | RM_RELATIVE;
+        uint32_t distance =
+            (uint32_t)rm.displacement - (uint32_t)((uintptr_t)at + sizeof(distance));
+        memcpy(at, &distance, sizeof(distance));
+        return at + sizeof(distance);
     }
     bool has_base = rm.base != NO_REGISTER;
     uint8_t base = has_base ? rm.base & 7 : SIB_NO_BASE;
@@ -348,6 +361,31 @@ void asm_store_mxcsr(struct assembler *a, struct rm target)
     asm_encode(a, &encoding, GROUP15_STMXCSR, target, false);
 }
 
+void asm_extract_bits(struct assembler *a, unsigned reg, unsigned source, struct rm mask)
+{
+    struct encoding encoding = vex(OP_PEXT);
+    encoding.mandatory_prefix = PREFIX_F3;
+    encoding.vvvv = source;
+    asm_encode(a, &encoding, reg, mask, false);
+}
+
+void asm_mmx(struct assembler *a, enum mmx_operation operation, unsigned mm, struct rm other)
+{
+    put_sized(a, OP_MMX + operation, 4, mm, other);
+}
+
+void asm_prefix(struct assembler *a, enum prefix prefix)
+{
+    *a->at++ = prefix;
+}
+
+void asm_align(struct assembler *a, size_t alignment)
+{
+    while ((uintptr_t)a->at % alignment) {
+        put_plain(a, OP_INT3);
+    }
+}
+
 void asm_alu(struct assembler *a, enum alu operation, unsigned size, unsigned reg, struct rm source)
 {
     put_sized(a, OP_ALU_LOAD + 8 * operation, size, reg, source);
@@ -423,9 +461,9 @@ void asm_jump_indirect(struct assembler *a, struct rm target)
     put_sized(a, OP_GROUP5, 4, GROUP5_JMP, target);
 }
 
-void asm_call(struct assembler *a, const uint8_t *target)
+struct jump asm_call(struct assembler *a, const uint8_t *target)
 {
-    put_relative(a, OP_CALL, target);
+    return put_relative(a, OP_CALL, target);
 }
 
 void asm_call_indirect(struct assembler *a, struct rm target)
@@ -436,4 +474,27 @@ void asm_call_indirect(struct assembler *a, struct rm target)
 void asm_return(struct assembler *a)
 {
     put_plain(a, OP_RET);
+}
+
+static struct short_jump put_short(struct assembler *a, unsigned opcode)
+{
+    put_plain(a, opcode);
+    return (struct short_jump){a->at++};
+}
+
+struct short_jump asm_jump_short(struct assembler *a)
+{
+    return put_short(a, OP_JMP_SHORT);
+}
+
+struct short_jump asm_jump_if_rcx_is_zero(struct assembler *a)
+{
+    return put_short(a, OP_JRCXZ);
+}
+
+void asm_set_short_target(struct short_jump jump, const uint8_t *target)
+{
+    ptrdiff_t distance = target - (jump.displacement + 1);
+    assert(distance == (int8_t)distance);
+    *jump.displacement = distance;
 }

@@ -37,6 +37,12 @@ static inline struct rm rm_memory(unsigned base, int32_t displacement)
     return rm_indexed(base, NO_REGISTER, 1, displacement);
 }
 
+/* Memory within 2 GiB of the code, for an instruction without an immediate. */
+static inline struct rm rm_near(uintptr_t address)
+{
+    return rm_memory(BASE_RIP, (int32_t)address);
+}
+
 static inline bool fits_int32(int64_t value)
 {
     return value == (int32_t)value;
@@ -86,6 +92,23 @@ static inline enum condition condition_negate(enum condition condition)
     return condition ^ 1;
 }
 
+enum prefix {
+    PREFIX_FS = 0x64,
+    PREFIX_GS = 0x65,
+    PREFIX_ADDRESS_SIZE = 0x67,
+    PREFIX_REP = 0xf3,
+};
+
+/* By their opcodes. Each takes an MMX register first, and another or memory second. */
+enum mmx_operation {
+    MMX_SHUFFLE_WORDS = 0x70,  /* an immediate follows */
+    MMX_STORE_LOW_HALF = 0x7e, /* to a general register */
+    MMX_SUBTRACT_WORDS = 0xd9, /* these two saturate */
+    MMX_ADD_WORDS = 0xdd,
+};
+
+void asm_prefix(struct assembler *a, enum prefix prefix);
+
 /*
  * Any instruction, up to its immediate. `reg` fills the reg field, and `encoding->vvvv` is not
  * inverted. Without a ModRM byte, `rm` is the register that is added to the opcode. `needs_rex`
@@ -117,6 +140,11 @@ void asm_store_vector(struct assembler *a, struct rm target, unsigned ymm);
 void asm_vzeroupper(struct assembler *a);
 void asm_load_mxcsr(struct assembler *a, struct rm source);
 void asm_store_mxcsr(struct assembler *a, struct rm target);
+void asm_extract_bits(struct assembler *a, unsigned reg, unsigned source, struct rm mask);
+void asm_mmx(struct assembler *a, enum mmx_operation operation, unsigned mm, struct rm other);
+
+/* Pads with int3, so the code before it must not fall through. */
+void asm_align(struct assembler *a, size_t alignment);
 
 /* These change them. */
 void asm_alu(struct assembler *a, enum alu operation, unsigned size, unsigned reg,
@@ -141,6 +169,15 @@ struct jump {
 struct jump asm_jump(struct assembler *a, enum condition condition, const uint8_t *target);
 void asm_set_target(struct jump jump, const uint8_t *target);
 void asm_jump_indirect(struct assembler *a, struct rm target);
-void asm_call(struct assembler *a, const uint8_t *target);
+struct jump asm_call(struct assembler *a, const uint8_t *target);
 void asm_call_indirect(struct assembler *a, struct rm target);
 void asm_return(struct assembler *a);
+
+/* Likewise, with an 8-bit displacement. */
+struct short_jump {
+    uint8_t *displacement;
+};
+
+struct short_jump asm_jump_short(struct assembler *a);
+struct short_jump asm_jump_if_rcx_is_zero(struct assembler *a);
+void asm_set_short_target(struct short_jump jump, const uint8_t *target);

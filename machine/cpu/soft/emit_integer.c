@@ -64,35 +64,11 @@ void emit_exchange(struct translation *t)
     emit_host_insn(t, &move, FRAME(held));
 }
 
-/* One instruction of each class. The others leave the same flags undefined at every count. */
-static const struct {
-    ZydisMnemonic mnemonic;
-    unsigned size;
-} shift_examples[SHIFT_CLASS_COUNT] = {
-    [SHIFT_CLASS_ROTATE] = {ZYDIS_MNEMONIC_ROL, 8},
-    [SHIFT_CLASS_BYTE] = {ZYDIS_MNEMONIC_SHL, 1},
-    [SHIFT_CLASS_WORD] = {ZYDIS_MNEMONIC_SHL, 2},
-    [SHIFT_CLASS_OTHER] = {ZYDIS_MNEMONIC_SHL, 8},
-};
-
-static enum shift_class shift_class_of(const struct insn *insn)
-{
-    if (!(insn->flags_written & FLAG_ZF)) {
-        return SHIFT_CLASS_ROTATE;
-    }
-    if (insn->mnemonic == ZYDIS_MNEMONIC_SAR || insn->operand_size > 2) {
-        return SHIFT_CLASS_OTHER;
-    }
-    return insn->operand_size == 1 ? SHIFT_CLASS_BYTE : SHIFT_CLASS_WORD;
-}
-
 void emit_integer_prepare(struct engine *engine)
 {
     for (enum shift_class kind = 0; kind < SHIFT_CLASS_COUNT; kind++) {
-        engine->defined_flags[kind][0] = flags_to_saved(FLAGS_STATUS);
-        for (unsigned count = 1; count < SHIFT_COUNTS; count++) {
-            uint64_t undefined = shift_undefined_flags(shift_examples[kind].mnemonic,
-                                                       shift_examples[kind].size, count);
+        for (unsigned count = 0; count < SHIFT_COUNTS; count++) {
+            uint64_t undefined = shift_class_undefined_flags(kind, count);
             engine->defined_flags[kind][count] = flags_to_saved(~undefined);
         }
     }

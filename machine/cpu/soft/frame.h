@@ -8,6 +8,7 @@
 
 #include "machine/cpu/emulate/emulate.h"
 #include "machine/cpu/mmu_engine.h"
+#include "machine/cpu/normalize.h"
 #include "machine/cpu/soft/code_cache.h"
 #include "machine/cpu/soft/sharing.h"
 
@@ -118,14 +119,6 @@ struct simd_trial {
     uint64_t rflags;
     struct position position;
     struct fpu fpu;
-};
-
-enum shift_class {
-    SHIFT_CLASS_ROTATE,
-    SHIFT_CLASS_BYTE,
-    SHIFT_CLASS_WORD,
-    SHIFT_CLASS_OTHER,
-    SHIFT_CLASS_COUNT,
 };
 
 struct engine {
