@@ -16,6 +16,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--kernel", choices=KERNEL_PACKAGES, default=Guest.kernel, help="default: %(default)s")
     add("--script", type=Path, metavar="FILE", help="run this, not an interactive shell")
     add("--program", type=Path, metavar="FILE.c", action="append", default=[], help="add to /bin")
+    add("--package", metavar="NAME", action="append", default=[], help="add one of Debian's")
     add("--files", type=Path, metavar="DIRECTORY", help="copy its files over the guest's root")
     add("--disk", type=int, metavar="MIB", default=0, help="put the root on an ext4 disk")
     add("--network", action="store_true", help="add a network that reaches nothing outside")
@@ -31,6 +32,7 @@ def describe(arguments: argparse.Namespace) -> Guest:
         script=arguments.script.read_text() if arguments.script else Guest.script,
         kernel=arguments.kernel,
         programs=arguments.program,
+        packages=arguments.package,
         files={str(path.relative_to(overlay)): path for path in paths if path.is_file()},
         root_disk_mib=arguments.disk,
         network=arguments.network,

@@ -6,17 +6,21 @@ ones. Any number of processes may share the cache: an entry appears whole or not
 
 import fcntl
 import functools
+import hashlib
 import lzma
 import os
 import re
+import shutil
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from guestkit.tools import GuestError, run_tool
 
 KERNEL_PACKAGES = {"6.1": "linux-image-cloud-amd64", "6.12": "linux-image-6.12-cloud-amd64"}
+
+_MANUALS = ("usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man")
 
 
 def cache_directory() -> Path:
@@ -56,23 +60,58 @@ def _resolve(package: str) -> str:
     raise GuestError(f"apt names no kernel for {package}: its sources must include Debian 12's")
 
 
-def unpacked(package: str) -> Path:
-    """Returns the directory that holds the package's files."""
+def _cached(name: str, wanted: str, fill: Callable[[Path, Path], None]) -> Path:
+    """Returns the cache's entry. A missing one is made by `fill(files, scratch)`."""
     cache = cache_directory()
-    entry = cache / package
+    entry = cache / name
+    if entry.exists():
+        return entry
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not entry.exists():
-            print(f"Fetching {package} into {cache}", file=sys.stderr)
-            with tempfile.TemporaryDirectory(dir=cache) as name:
-                scratch = Path(name)
-                run_tool(
-                    "apt-get", *_fresh_apt_options(), "download", _resolve(package), cwd=scratch
-                )
-                run_tool("dpkg-deb", "--extract", next(scratch.glob("*.deb")), scratch / "files")
-                (scratch / "files").rename(entry)
+            print(f"Fetching {wanted} into {cache}", file=sys.stderr)
+            with tempfile.TemporaryDirectory(dir=cache) as scratch:
+                files = Path(scratch) / "files"
+                fill(files, Path(scratch))
+                files.rename(entry)
     return entry
+
+
+def unpacked(package: str) -> Path:
+    """Returns the directory that holds the package's files."""
+
+    def fill(files: Path, scratch: Path) -> None:
+        run_tool("apt-get", *_fresh_apt_options(), "download", _resolve(package), cwd=scratch)
+        run_tool("dpkg-deb", "--extract", next(scratch.glob("*.deb")), files)
+
+    return _cached(package, package, fill)
+
+
+def _with_dependencies(packages: Iterable[str]) -> list[str]:
+    """What apt would install on a system that has nothing."""
+    options = [*_fresh_apt_options(), "-oDir::State::status=/dev/null", "--no-install-recommends"]
+    plan = run_tool("apt-get", *options, "--simulate", "install", *packages).decode()
+    return re.findall(r"^Inst (\S+)", plan, re.MULTILINE)
+
+
+def unpacked_with_dependencies(packages: Iterable[str]) -> Path:
+    """Returns a directory that holds the files of the packages and of all that they depend on.
+
+    No package's scripts have run, so there are no alternatives (`cc`), users or generated files.
+    """
+    names = sorted(set(packages))
+    wanted = " ".join(names)
+
+    def fill(files: Path, scratch: Path) -> None:
+        needed = _with_dependencies(names)
+        run_tool("apt-get", *_fresh_apt_options(), "download", *needed, cwd=scratch)
+        for archive in sorted(scratch.glob("*.deb")):
+            run_tool("dpkg-deb", "--extract", archive, files)
+        for manuals in _MANUALS:
+            shutil.rmtree(files / manuals, ignore_errors=True)
+
+    return _cached(f"set-{hashlib.sha256(wanted.encode()).hexdigest()[:16]}", wanted, fill)
 
 
 def busybox() -> Path:

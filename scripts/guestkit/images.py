@@ -34,6 +34,9 @@ class Guest:
     # The host's own programs, at the same paths, with their shared libraries. Call them by
     # path: BusyBox's shell prefers its own applets to anything on PATH.
     host_programs: Sequence[str] = ()
+    # Debian's packages, with their dependencies: unpacked over BusyBox, but not configured.
+    # Call their programs by path too, or include dash, which then becomes /bin/sh.
+    packages: Sequence[str] = ()
     # Beyond the drivers that the devices need.
     modules: Sequence[str] = ()
     # With a size, the root file system is ext4 on /dev/vda. Without, it is the initramfs.
@@ -125,7 +128,15 @@ def _compile(source: Path, program: Path, *flags: str) -> None:
     program.chmod(0o755)
 
 
+def _add_packages(tree: Path, packages: Sequence[str]) -> None:
+    files = debian.unpacked_with_dependencies(packages)
+    run_tool("cp", "--archive", "--remove-destination", f"{files}/.", tree)
+    run_tool("ldconfig", "-X", "-r", tree)
+
+
 def _add_system(tree: Path, guest: Guest) -> None:
+    if guest.packages:
+        _add_packages(tree, guest.packages)
     _put(tree, "sbin/init", (_HERE / "init.sh").read_text())
     _put(tree, "etc/script", guest.script + "\n")
     _put(tree, "etc/passwd", "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
@@ -144,7 +155,7 @@ def _add_system(tree: Path, guest: Guest) -> None:
 def _open_directories(tree: Path) -> None:
     """The user's umask must not decide what the guest's users may reach."""
     for path in [tree, *tree.rglob("*")]:
-        if path.is_dir():
+        if path.is_dir() and not path.is_symlink():
             path.chmod(path.stat().st_mode | 0o055)
 
 
@@ -168,6 +179,12 @@ def _write_ext4(tree: Path, image: Path, size_mib: int) -> Path:
     return image
 
 
+def write_root(guest: Guest, tree: Path) -> None:
+    """Writes the files of the guest's root into the new directory `tree`."""
+    _add_busybox(tree)
+    _add_system(tree, guest)
+
+
 def assemble(guest: Guest, directory: Path) -> Images:
     """Writes vmlinuz, initrd.cpio and any disks into `directory`, which is made if need be."""
     directory.mkdir(parents=True, exist_ok=True)
@@ -179,8 +196,7 @@ def assemble(guest: Guest, directory: Path) -> Images:
         _add_drivers(initramfs, guest, kernel)
         if guest.root_disk_mib:
             root = Path(scratch) / "root"
-            _add_busybox(root)
-            _add_system(root, guest)
+            write_root(guest, root)
             disks.append(_write_ext4(root, directory / "root.img", guest.root_disk_mib))
         else:
             _add_system(initramfs, guest)

@@ -1,21 +1,27 @@
-"""Times one workload natively, under recount and under QEMU's recorder, in interleaved rounds."""
+"""Times workloads natively, under recount and under QEMU's recorder, in interleaved rounds."""
 
 import argparse
+import math
 import os
 import re
+import signal
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-import workloads
+import results
 from guestkit.debian import KERNEL_PACKAGES, Kernel
 from guestkit.images import Guest, assemble
 from guestkit.tools import GuestError, exit_on_failure
-from report import Samples, print_report
-from runners import RUNNERS, Runner, Sample, Setup
+from report import print_report
+from results import Conditions, Sample
+from runners import RUNNERS, Qemu, Runner, Setup
+from workloads import SUITES
 
+ENGINES = ["soft", "kvm", "auto"]
 DEFAULT_RUNNERS = ["native", "run", "record", "replay", "qemu-record"]
+WORKLOADS = [name for suite in SUITES.values() for name in suite.workloads]
 
 
 def list_of(choices: Collection[str]) -> Callable[[str], list[str]]:
@@ -29,47 +35,27 @@ def list_of(choices: Collection[str]) -> Callable[[str], list[str]]:
 
 
 def parse_arguments() -> argparse.Namespace:
-    parts = [workloads.BOOT, *workloads.PARTS]
     built = Path(__file__).resolve().parents[2] / "build/recount"
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     add = parser.add_argument
-    add("--runners", type=list_of(RUNNERS), default=DEFAULT_RUNNERS, help=",".join(RUNNERS))
-    add("--parts", type=list_of(parts), default=parts, help=",".join(parts))
-    add("--engines", type=lambda text: text.split(","), help="recount's, with commas between")
+    add("--suites", type=list_of(SUITES), default=list(SUITES), help=", ".join(SUITES))
+    add("--workloads", type=list_of(WORKLOADS), default=WORKLOADS, help=", ".join(WORKLOADS))
+    add("--runners", type=list_of(RUNNERS), default=DEFAULT_RUNNERS, help=", ".join(RUNNERS))
+    add("--engines", type=list_of(ENGINES), default=ENGINES, help=", ".join(ENGINES))
     add("--rounds", type=int, default=3, help="default: %(default)s")
+    add("--qemu-rounds", type=int, default=1, help="how many of them QEMU joins; default: 1")
+    add("--scale", type=float, default=1.0, help="multiplies each workload's amount of work")
     add("--kernel", choices=KERNEL_PACKAGES, default=Guest.kernel, help="default: %(default)s")
     add("--recount", type=Path, default=built, metavar="PROGRAM", help="measure another build")
-    add("--keep", type=Path, metavar="DIRECTORY", help="leave the guest and the last logs here")
+    add("--keep", type=Path, metavar="DIRECTORY", help="leave the guests and the last logs here")
+    add("--save", type=Path, metavar="FILE", help="append each sample to this file")
+    add("--report", type=Path, nargs="+", metavar="FILE", help="only print these saved samples")
     arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
+    if min(arguments.rounds, arguments.qemu_rounds) < 1:
+        parser.error("--rounds and --qemu-rounds must be at least 1")
+    if not 0 < arguments.scale < math.inf:
+        parser.error("--scale must be a number above 0")
     return arguments
-
-
-def choose_runners(setup: Setup, kinds: Sequence[str], engines: Sequence[str]) -> list[Runner]:
-    needed = {*kinds, *(RUNNERS[kind].replays for kind in kinds)}
-    runners = []
-    for kind, runner in RUNNERS.items():
-        if kind in needed and runner.has_engines and engines:
-            runners += [runner(setup, engine) for engine in engines]
-        elif kind in needed:
-            runners.append(runner(setup, None))
-    return runners
-
-
-def measure(runners: Sequence[Runner], rounds: int) -> Samples:
-    """Each round runs every runner once, so that a change in the host's load hits them alike."""
-    samples: dict[Runner, list[Sample]] = {runner: [] for runner in runners}
-    for number in range(1, rounds + 1):
-        for runner in runners:
-            sample = runner.measure()
-            samples[runner].append(sample)
-            times = ", ".join(f"{part} {value:.2f}" for part, value in sample.seconds.items())
-            print(f"round {number}, {runner.name}: {times}", file=sys.stderr)
-            expected = samples[runners[0]][0].results
-            if sample.results != expected:
-                raise GuestError(f"{runner.name} computed {sample.results}, not {expected}")
-    return samples
 
 
 def describe_host() -> str:
@@ -77,22 +63,61 @@ def describe_host() -> str:
     return f"{model[1] if model else 'An unknown CPU'}, {os.cpu_count()} cores"
 
 
-def benchmark(arguments: argparse.Namespace, directory: Path) -> None:
-    parts = [part for part in arguments.parts if part != workloads.BOOT]
-    images = assemble(workloads.guest(parts, arguments.kernel), directory)
-    setup = Setup(arguments.recount, directory, images, parts)
-    samples = measure(choose_runners(setup, arguments.runners, arguments.engines), arguments.rounds)
-    print(
-        f"{describe_host()}; guest: Linux {Kernel(arguments.kernel).release}, "
-        f"{workloads.GUEST_MEMORY_MIB} MiB; rounds: {arguments.rounds}"
-    )
-    print_report(samples, arguments.parts)
+def usable_engines(arguments: argparse.Namespace) -> list[str]:
+    return list(arguments.engines)
+
+
+def set_up(arguments: argparse.Namespace, conditions: Conditions, top: Path) -> Iterator[Setup]:
+    """Assembles the guest of each suite that has a chosen workload."""
+    for suite in map(SUITES.__getitem__, arguments.suites):
+        if names := [name for name in suite.workloads if name in arguments.workloads]:
+            directory = top / suite.name
+            images = assemble(suite.guest(names, arguments.scale, arguments.kernel), directory)
+            yield Setup(arguments.recount, conditions, suite.name, names, directory, images)
+
+
+def choose_runners(setup: Setup, kinds: Sequence[str], engines: Sequence[str]) -> Iterator[Runner]:
+    needed = {*kinds, *(RUNNERS[kind].replays for kind in kinds)}
+    for kind, runner in RUNNERS.items():
+        if kind in needed and runner.has_engines:
+            yield from (runner(setup, engine) for engine in engines)
+        elif kind in needed:
+            yield runner(setup, None)
+
+
+def measure(arguments: argparse.Namespace, directory: Path) -> list[Sample]:
+    """Each round runs every runner once, so that a change in the host's load hits them alike."""
+    conditions = Conditions(describe_host(), Kernel(arguments.kernel).release, arguments.scale)
+    engines = usable_engines(arguments)
+    setups = list(set_up(arguments, conditions, directory))
+    runners = [each for s in setups for each in choose_runners(s, arguments.runners, engines)]
+    samples: list[Sample] = []
+    for number in range(1, arguments.rounds + 1):
+        for runner in runners:
+            if isinstance(runner, Qemu) and number > arguments.qemu_rounds:
+                continue
+            sample = runner.measure()
+            times = ", ".join(f"{name} {value:.2f}" for name, value in sample.seconds.items())
+            print(f"round {number}, {sample.suite}, {runner.name}: {times}", file=sys.stderr)
+            results.check_agreement(sample, samples)
+            samples.append(sample)
+            if arguments.save:
+                results.append(arguments.save, sample)
+    return samples
 
 
 def main() -> None:
     arguments = parse_arguments()
+    # Unwinds, as Ctrl-C does, so that no guest is left running.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with exit_on_failure("bench"), tempfile.TemporaryDirectory() as scratch:
-        benchmark(arguments, (arguments.keep or Path(scratch)).absolute())
+        if arguments.report:
+            samples = results.load(arguments.report)
+        else:
+            samples = measure(arguments, (arguments.keep or Path(scratch)).absolute())
+        if not samples:
+            raise GuestError("there is nothing to report")
+        print_report(samples)
 
 
 if __name__ == "__main__":

@@ -1,37 +1,36 @@
-"""The ways to run the workload. To add one, subclass Runner and add it to RUNNERS."""
+"""The ways to run a suite. To add one, subclass Runner and add it to RUNNERS."""
 
-import json
+import os
+import shlex
+import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import workloads
-from guestkit import debian
-from guestkit.images import BEGIN_MARKER, Images
+from guestkit.images import BEGIN_MARKER, END_MARKER, Images, write_root
 from guestkit.session import Session
 from guestkit.tools import GuestError, run_tool
+from results import Conditions, Sample
 
-TIMEOUT = 1800
+TIMEOUT = 3600
+
+Command = list[str | Path]
 
 
 @dataclass(frozen=True)
 class Setup:
     recount: Path
+    conditions: Conditions
+    suite: str
+    workloads: Sequence[str]
     directory: Path
     images: Images
-    parts: Sequence[str]
 
 
-@dataclass
-class Sample:
-    """One run of the workload by one runner."""
-
-    seconds: dict[str, float] = field(default_factory=dict)
-    results: dict[str, list[bytes]] = field(default_factory=dict)
-    total_seconds: float = 0
-    peak_memory: int = 0
-    log_bytes: int | None = None
+def runner_name(kind: str, engine: str | None) -> str:
+    return f"{kind}-{engine}" if engine else kind
 
 
 class Runner:
@@ -44,107 +43,113 @@ class Runner:
     def __init__(self, setup: Setup, engine: str | None) -> None:
         self.setup = setup
         self.engine = engine
-        suffix = f"-{engine}" if engine else ""
-        self.name = self.kind + suffix
-        self.log = setup.directory / f"{self.replays or self.kind}{suffix}.log"
+        self.name = runner_name(self.kind, engine)
+        self.log = setup.directory / f"{runner_name(self.replays or self.kind, engine)}.rec"
 
-    def prepare(self) -> list[str | Path]:
+    def prepare(self) -> Command:
         """Does whatever should not be timed, and returns the command."""
         raise NotImplementedError
 
-    def log_bytes(self) -> int | None:
-        return None
-
     def measure(self) -> Sample:
-        sample = Sample()
+        sample = Sample(self.setup.conditions, self.setup.suite, self.name)
         command = self.prepare()
+        (self.setup.directory / f"{self.name}.sh").write_text(shlex.join(map(str, command)) + "\n")
         start = time.perf_counter()
         with Session(command, TIMEOUT) as session:
             if self.boots:
                 session.expect(BEGIN_MARKER)
                 sample.seconds[workloads.BOOT] = time.perf_counter() - start
-            for part in self.setup.parts:
-                session.expect(workloads.PART_BEGIN)
+            for name in self.setup.workloads:
+                session.expect(workloads.BEGIN)
                 begin = time.perf_counter()
-                sample.results[part] = session.expect(workloads.PART_END)[1].split()
-                sample.seconds[part] = time.perf_counter() - begin
+                output = session.expect(workloads.END)[1]
+                sample.seconds[name] = time.perf_counter() - begin
+                output += session.expect(workloads.CHECKED)[1]
+                sample.results[name] = " ".join(output.decode(errors="replace").split())
+            if self.boots:
+                session.expect(END_MARKER)
             outcome = session.finish()
         if outcome.status != 0:
             raise GuestError(f"{self.name} ended with {outcome}")
-        sample.total_seconds = time.perf_counter() - start
         sample.peak_memory = outcome.peak_memory
-        sample.log_bytes = self.log_bytes()
         return sample
 
 
 class Native(Runner):
-    """The guest's own BusyBox, on the host's kernel."""
+    """The guest's files on one of the host's cores, with a loopback and processes of their own."""
 
     kind = "native"
     boots = False
 
-    def prepare(self) -> list[str | Path]:
-        scratch = self.setup.directory / "native"
-        applets = scratch / "bin"
-        applets.mkdir(parents=True, exist_ok=True)
-        run_tool(debian.busybox(), "--install", "-s", applets)
-        script = workloads.script(self.setup.parts, applets, scratch)
-        return ["env", "-i", f"PATH={applets}", applets / "sh", "-ec", script]
+    def prepare(self) -> Command:
+        root = self.setup.directory / "native"
+        shutil.rmtree(root, ignore_errors=True)
+        write_root(self.setup.images.guest, root)
+        run_tool("sync", "--file-system", root)
+        enter = (
+            'cd "$0"; mount --rbind /dev dev; mount -t proc proc proc; '
+            "exec env -i HOME=/root /usr/sbin/chroot . "
+            "/bin/sh -ec '/bin/ip link set lo up; /bin/sh -e /etc/script'"
+        )
+        return [
+            *("taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))),
+            *("unshare", "--map-root-user", "--mount", "--net", "--pid", "--kill-child"),
+            *("sh", "-ec", enter, root),
+        ]
 
 
 class Recount(Runner):
     has_engines = True
 
-    def command(self, *arguments: str | Path) -> list[str | Path]:
-        engine = ["--engine", self.engine] if self.engine else []
-        return [self.setup.recount, self.kind, *arguments, *engine]
+    def command(self, *arguments: str | Path) -> Command:
+        return [self.setup.recount, self.kind, *arguments, "--engine", str(self.engine)]
+
+    def machine(self) -> list[str]:
+        return [*self.setup.images.arguments(), "--snapshot", "--no-reboot"]
 
 
 class Run(Recount):
     kind = "run"
 
-    def prepare(self) -> list[str | Path]:
-        return self.command(*self.setup.images.arguments(), "--no-reboot")
+    def prepare(self) -> Command:
+        return self.command(*self.machine())
 
 
 class Record(Recount):
     kind = "record"
 
-    def prepare(self) -> list[str | Path]:
+    def prepare(self) -> Command:
         self.log.unlink(missing_ok=True)
-        return self.command(*self.setup.images.arguments(), "--no-reboot", "-o", self.log)
-
-    def log_bytes(self) -> int:
-        summary = json.loads(run_tool(self.setup.recount, "info", self.log, "--format", "jsonl"))
-        return int(summary["log_bytes"])
+        return self.command(*self.machine(), "-o", self.log)
 
 
 class Replay(Recount):
     kind = "replay"
     replays = "record"
 
-    def prepare(self) -> list[str | Path]:
+    def prepare(self) -> Command:
         return self.command(self.log)
 
 
 class Qemu(Runner):
-    def prepare(self) -> list[str | Path]:
+    def prepare(self) -> Command:
         images = self.setup.images
         mode = self.kind.removeprefix("qemu-")
-        return [
+        command: Command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-nodefaults", "-no-reboot"),
             *("-icount", f"shift=auto,rr={mode},rrfile={self.log}"),
             *("-display", "none", "-serial", "stdio", "-m", str(images.guest.memory_mib)),
-            *("-kernel", str(images.kernel), "-initrd", str(images.initrd)),
-            *("-append", images.command_line),
+            *("-kernel", images.kernel, "-initrd", images.initrd, "-append", images.command_line),
         ]
+        for index, disk in enumerate(images.disks):
+            command += ["-drive", f"file={disk},format=raw,snapshot=on,if=none,id=image{index}"]
+            command += ["-drive", f"driver=blkreplay,if=none,image=image{index},id=disk{index}"]
+            command += ["-device", f"virtio-blk-pci,drive=disk{index}"]
+        return command
 
 
 class QemuRecord(Qemu):
     kind = "qemu-record"
-
-    def log_bytes(self) -> int:
-        return self.log.stat().st_size
 
 
 class QemuReplay(Qemu):

@@ -1,54 +1,150 @@
-"""What the benchmark runs. To add a part, add an entry to PARTS."""
+"""What the benchmark runs, and in which guest. To add a workload, add an entry to a suite."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from guestkit import debian
 from guestkit.images import Guest
 
-GUEST_MEMORY_MIB = 512
+_INPUTS = Path(__file__).parent / "inputs"
 
 # From the start of the host's process to the guest's script. It has no native counterpart.
 BOOT = "boot"
 
-PART_BEGIN = rb"bench: begin\r?\n"
-PART_END = rb"((?s:.*?))bench: end\r?\n"
+BEGIN = rb"bench: begin\r?\n"
+END = rb"((?s:.*?))bench: end\r?\n"
+CHECKED = rb"((?s:.*?))bench: checked\r?\n"
 
 
 @dataclass(frozen=True)
-class Part:
-    """Shell that runs in a scratch directory, with BusyBox's applets in $bin.
+class Workload:
+    """Shell that runs in /tmp, with $n set to the scaled `amount` of work.
 
-    Only `timed` is timed. It prints a result that must be the same under every runner.
+    Only `timed` is timed. What it and `check` print must be the same under every runner.
     """
 
+    amount: int
     timed: str
     prepare: str = ":"
+    check: str = ":"
 
 
-PARTS = {
-    "sha256sum": Part(
-        prepare="seq 100000 >seed; for i in $(seq 28); do cat seed; done >data",
-        timed="sha256sum data data data data data data | uniq",
+@dataclass(frozen=True)
+class Suite:
+    """Workloads that run one after another in one guest."""
+
+    name: str
+    memory_mib: int
+    workloads: Mapping[str, Workload]
+    make_guest: Callable[[str, str, int], Guest]
+
+    def script(self, names: Sequence[str], scale: float) -> str:
+        lines = ["export PATH=/usr/sbin:/usr/bin:/sbin:/bin", "cd /tmp"]
+        for name in names:
+            workload = self.workloads[name]
+            lines += [f"n={max(1, round(workload.amount * scale))}", workload.prepare]
+            lines += ["echo 'bench: begin'", workload.timed, "echo 'bench: end'"]
+            lines += [workload.check, "echo 'bench: checked'"]
+        return "\n".join(lines)
+
+    def guest(self, names: Sequence[str], scale: float, kernel: str) -> Guest:
+        return self.make_guest(self.script(names, scale), kernel, self.memory_mib)
+
+
+def _debian_guest(script: str, kernel: str, memory_mib: int) -> Guest:
+    headers = debian.unpacked("libstb-dev").glob("usr/include/stb/*.h")
+    packages = "coreutils dash fio gcc gzip libc6-dev make nginx-light povray python3 wrk xz-utils"
+    return Guest(
+        script,
+        kernel=kernel,
+        memory_mib=memory_mib,
+        packages=packages.split(),
+        programs=[_INPUTS / "bandwidth.c"],
+        files={f"/bench/{path.name}": path for path in _INPUTS.glob("*.*")}
+        | {f"/bench/stb/{path.name}": path for path in headers},
+        root_disk_mib=1024,
+    )
+
+
+def _busybox_guest(script: str, kernel: str, memory_mib: int) -> Guest:
+    return Guest(script, kernel=kernel, memory_mib=memory_mib)
+
+
+def _compressor(command: str, kilobytes: int) -> Workload:
+    """The input is Python's library, as text, and then the C compiler, as machine code."""
+    sources = "/usr/lib/python3*/[a-h]*.py /usr/lib/gcc/*/*/cc1"
+    return Workload(
+        kilobytes,
+        prepare=f"while cat {sources}; do :; done 2>/dev/null | head -c ${{n}}kB >input\n"
+        f"{command} </dev/null >/dev/null; sync",
+        timed=f"{command} <input >output",
+        check="cksum <output; rm input output",
+    )
+
+
+_POVRAY = "povray /bench/scene.pov +WT1 -D -V +FP +Oimage.ppm 2>povray.log"
+_FIO = (
+    "fio --name=files --directory=files --nrfiles=1000 --filesize=4k --bs=4k --rw=write"
+    " --openfiles=1 --file_service_type=sequential --create_on_open=1 --fallocate=none"
+    " --buffer_pattern=0x0123456789abcdef --output=fio.log"
+)
+_WRK = "wrk -t1 -c8 -d1h -s /bench/requests.lua http://127.0.0.1:8080/page --"
+
+# Each `prepare` runs the program briefly, so that it is in the page cache, as it is natively.
+_DEBIAN = {
+    "povray": Workload(
+        300,
+        prepare=f"{_POVRAY} +W4 +H4",
+        timed=f"{_POVRAY} +W640 +H$n",
+        check="tail -c $((640 * n * 3)) image.ppm | cksum",
     ),
-    "awk": Part(
-        "awk 'BEGIN { for (i = 0; i < 1000000; i++) { seen[i % 1000] += i; sum += i % 7 }"
-        " print sum, seen[999] }'"
+    "gzip": _compressor("gzip", 30_000),
+    "xz": _compressor("xz -T1", 4500),
+    "python": Workload(
+        100,
+        prepare="export PYTHONHASHSEED=0; python3 /bench/access_log.py 0 >/dev/null",
+        timed="python3 /bench/access_log.py $n",
     ),
-    "spawn": Part('i=0; while [ $i -lt 1000 ]; do "$bin/true"; i=$((i + 1)); done; echo $i'),
-    # Touches most of the guest's memory, without which the peak would say little.
-    "memory": Part("dd if=/dev/zero of=/dev/null bs=400M count=1 2>&1 | grep records"),
+    "cbuild": Workload(
+        1,
+        prepare="mkdir build; make -sC build -f /bench/build.mk LIBRARIES=divide",
+        timed="for _ in $(seq $n); do make -sBC build -f /bench/build.mk; done",
+        check="cksum <build/libstb.so",
+    ),
+    "nginx": Workload(
+        80_000,
+        prepare="mkdir -p www /var/lib/nginx; seq 3000 | head -c 10kB >www/page\n"
+        f"nginx -e stderr -c /bench/nginx.conf; {_WRK} 10 >/dev/null",
+        timed=f"{_WRK} $n",
+        check='kill "$(cat nginx.pid)"; rm access.log',
+    ),
+    "fio": Workload(
+        20,
+        prepare=f"mkdir files; {_FIO} --number_ios=1",
+        timed=f"{_FIO} --loops=$n",
+        check="cat files/* | cksum",
+    ),
+    "bandwidth": Workload(50, "bandwidth $n"),
+    "idle": Workload(3, "sleep $n", prepare="sync"),
 }
 
+_BUSYBOX = {
+    "sha256sum": Workload(
+        6,
+        prepare="seq 100000 >seed; for i in $(seq 28); do cat seed; done >data",
+        timed="sha256sum $(yes data | head -n $n) | uniq",
+    ),
+    "awk": Workload(
+        1_000_000,
+        "awk -v n=$n 'BEGIN { for (i = 0; i < n; i++) { seen[i % 1000] += i; sum += i % 7 }"
+        " print sum, seen[999] }'",
+    ),
+    "spawn": Workload(1000, "i=0; while [ $i -lt $n ]; do /bin/true; i=$((i + 1)); done; echo $i"),
+    # Touches most of the guest's memory, without which the peak would say little.
+    "memory": Workload(1, "dd if=/dev/zero of=/dev/null bs=400M count=$n 2>&1 | grep records"),
+}
 
-def script(parts: Sequence[str], applets: Path, scratch: Path) -> str:
-    lines = [f"bin='{applets}'", f"cd '{scratch}'"]
-    for name in parts:
-        part = PARTS[name]
-        lines += [part.prepare, "echo 'bench: begin'", part.timed, "echo 'bench: end'"]
-    return "\n".join(lines)
-
-
-def guest(parts: Sequence[str], kernel: str) -> Guest:
-    text = script(parts, Path("/bin"), Path("/tmp"))
-    return Guest(text, kernel=kernel, memory_mib=GUEST_MEMORY_MIB)
+DEBIAN = Suite("debian", 2048, _DEBIAN, _debian_guest)
+BUSYBOX = Suite("busybox", 512, _BUSYBOX, _busybox_guest)
+SUITES = {suite.name: suite for suite in (DEBIAN, BUSYBOX)}
