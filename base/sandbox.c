@@ -87,6 +87,8 @@ static const struct rule record_rules[] = {
     ALLOW(fsync),               /* likewise */
     ALLOW(eventfd2),            /* the threads of a resumed guest start after its replay */
     ALLOW(signalfd4),           /* likewise */
+    ALLOW(timerfd_create),      /* likewise */
+    ALLOW(timerfd_settime),     /* ending a long run at the guest's next timer */
     ALLOW_IF(ioctl, 1, TCSETS), /* raw mode, and restoring the terminal */
 };
 

@@ -70,6 +70,8 @@ struct machine_host {
      * one machine_input_disk(), in order, even if the guest has reset the device since.
      */
     void (*submit_disk)(void *context, const struct disk_request *request);
+    /* May be NULL; see struct cpu_board. This one may also ask what inputs the machine awaits. */
+    uint32_t (*allow_overrun)(void *context);
 };
 
 enum machine_stop {

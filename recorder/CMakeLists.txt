@@ -3,6 +3,7 @@ find_library(SLIRP_LIBRARY slirp REQUIRED)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
 recount_layer(recorder
+  alarm.c
   console.c
   disk_check.c
   disk_image.c

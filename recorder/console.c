@@ -250,9 +250,14 @@ struct mailbox *console_input(struct console *console)
     return &console->input;
 }
 
+bool console_has_power_button(const struct console *console)
+{
+    return atomic_load(&console->power_button);
+}
+
 bool console_take_power_button(struct console *console)
 {
-    return atomic_exchange(&console->power_button, false);
+    return console_has_power_button(console) && atomic_exchange(&console->power_button, false);
 }
 
 void console_write(struct console *console, const uint8_t *bytes, size_t size)

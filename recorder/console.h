@@ -30,6 +30,7 @@ struct error *console_finish(struct console *console) MUST_CHECK;
 struct mailbox *console_input(struct console *console);
 
 /* Whether the operator has pressed the power button since the last call. */
+bool console_has_power_button(const struct console *console);
 bool console_take_power_button(struct console *console);
 
 /* Output is collected until console_flush(), since waking a thread for each byte is slow. */

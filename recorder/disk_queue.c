@@ -96,6 +96,11 @@ bool disk_queue_is_busy(const struct disk_queue *queue)
     return queue->outstanding > 0;
 }
 
+bool disk_queue_has_answer(const struct disk_queue *queue)
+{
+    return !mailbox_is_empty(&queue->done);
+}
+
 bool disk_queue_take(struct disk_queue *queue, struct disk_job *job)
 {
     if (!mailbox_take(&queue->done, job, sizeof(*job))) {

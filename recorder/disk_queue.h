@@ -28,6 +28,7 @@ void disk_queue_submit(struct disk_queue *queue, const struct disk_request *requ
 
 /* Whether a request has been submitted and not yet taken. */
 bool disk_queue_is_busy(const struct disk_queue *queue);
+bool disk_queue_has_answer(const struct disk_queue *queue);
 
 /* Takes the oldest request if it is done. Release it with disk_job_free(). */
 bool disk_queue_take(struct disk_queue *queue, struct disk_job *job);

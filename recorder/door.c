@@ -126,6 +126,7 @@ struct machine_host door_host(struct recorder *recorder)
         .write_console = write_console,
         .send_frame = send_frame,
         .submit_disk = submit_disk,
+        .allow_overrun = loop_allow_overrun,
     };
 }
 
@@ -166,10 +167,15 @@ static bool deliver_power_button(struct recorder *recorder)
     return true;
 }
 
+static bool can_deliver_frame(const struct recorder *recorder)
+{
+    return recorder->network && network_has_frame(recorder->network) &&
+           machine_can_receive_frame(recorder->machine);
+}
+
 static bool deliver_frame(struct recorder *recorder)
 {
-    if (!recorder->network || !network_has_frame(recorder->network) ||
-        !machine_can_receive_frame(recorder->machine)) {
+    if (!can_deliver_frame(recorder)) {
         return false;
     }
     size_t size;
@@ -211,6 +217,14 @@ bool door_deliver(struct recorder *recorder, uint64_t now)
         delivered = true;
     }
     return delivered;
+}
+
+bool door_has_input(struct recorder *recorder)
+{
+    bool has_keys = !mailbox_is_empty(console_input(recorder->console));
+    return (has_keys && machine_console_room(recorder->machine)) ||
+           console_has_power_button(recorder->console) || disk_queue_has_answer(recorder->disks) ||
+           can_deliver_frame(recorder);
 }
 
 void door_restart_statistics(struct recorder *recorder)

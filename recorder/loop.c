@@ -8,10 +8,53 @@
 /* While the disk is working, its answer is looked for this often. */
 #define SHORT_SLICE_BRANCHES (SLICE_BRANCHES / 8)
 
-static struct position slice_end(const struct recorder *recorder, struct position position)
+_Static_assert(SLICE_BRANCHES <= CPU_MAX_STRIDE, "an overrun goes on in slices");
+
+static uint64_t mark_time(const struct recorder *recorder)
 {
-    uint64_t length = disk_queue_is_busy(recorder->disks) ? SHORT_SLICE_BRANCHES : SLICE_BRANCHES;
-    return (struct position){align_up(position.branches + 1, length), 0};
+    return recorder->journal ? recorder->next_mark_time : WAIT_FOREVER;
+}
+
+/* When the loop has something to do even if nothing arrives. */
+static uint64_t next_turn_time(const struct recorder *recorder)
+{
+    return min_u64(mark_time(recorder), machine_timer_deadline(recorder->machine));
+}
+
+static bool needs_turn(struct recorder *recorder)
+{
+    const struct journal *journal = recorder->journal;
+    Recount__EndReason reason;
+    return door_has_input(recorder) || console_wants_end(recorder->console, &reason) ||
+           (journal && (journal_has_failed(journal) || journal_is_congested(journal)));
+}
+
+/*
+ * During an overrun only user code runs, which reaches no device. So whatever the guest has done
+ * that needs a turn is seen here, and all else comes from a thread that rings, or from the alarm.
+ */
+uint32_t loop_allow_overrun(void *context)
+{
+    struct recorder *recorder = context;
+    console_flush(recorder->console);
+    atomic_store(&recorder->bell.overrunning, machine_cpu(recorder->machine));
+    uint64_t time = min_u64(next_turn_time(recorder), CLOCK_LIMIT);
+    if (needs_turn(recorder) || time <= recorder_now(recorder)) {
+        return 0;
+    }
+    alarm_set(recorder->alarm, recorder->epoch + time);
+    return recorder->slice_length;
+}
+
+static enum machine_stop run_slice(struct recorder *recorder, struct position position)
+{
+    uint32_t length = disk_queue_is_busy(recorder->disks) ? SHORT_SLICE_BRANCHES : SLICE_BRANCHES;
+    recorder->slice_length = length;
+    struct position end = {align_up(position.branches + 1, length), 0};
+    enum machine_stop stop = machine_run(recorder->machine, end);
+    /* A kick that came now would cut the next overrun short for nothing. */
+    atomic_store_explicit(&recorder->bell.overrunning, NULL, memory_order_relaxed);
+    return stop;
 }
 
 static void sleep_until(struct recorder *recorder, uint64_t time)
@@ -47,13 +90,12 @@ static enum machine_stop take_turn(struct recorder *recorder, enum machine_stop 
     }
     console_flush(recorder->console);
 
-    uint64_t mark_time = journal ? recorder->next_mark_time : WAIT_FOREVER;
     if (console_is_congested(recorder->console)) {
-        sleep_until(recorder, mark_time);
+        sleep_until(recorder, mark_time(recorder));
     } else if (stop == MACHINE_IDLE) {
-        sleep_until(recorder, min_u64(mark_time, machine_timer_deadline(recorder->machine)));
+        sleep_until(recorder, next_turn_time(recorder));
     } else {
-        stop = machine_run(recorder->machine, slice_end(recorder, position));
+        stop = run_slice(recorder, position);
     }
     return stop;
 }

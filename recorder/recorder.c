@@ -168,6 +168,9 @@ struct error *recorder_start_threads(struct recorder *recorder)
     if (!error) {
         error = disk_queue_start(recorder->images, &recorder->bell, &recorder->disks);
     }
+    if (!error) {
+        error = alarm_start(&recorder->bell, &recorder->alarm);
+    }
     if (!error && recorder->network) {
         error = network_start(recorder->network);
     }
@@ -201,6 +204,7 @@ void recorder_destroy(struct recorder *recorder)
     error_free(journal_finish(recorder->journal, NULL));
     error_free(console_finish(recorder->console));
     chunk_writer_close(recorder->file);
+    alarm_destroy(recorder->alarm);
     network_destroy(recorder->network);
     disk_queue_destroy(recorder->disks);
     for (size_t i = 0; i < MACHINE_MAX_DISKS; i++) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/clock.h"
+#include "recorder/alarm.h"
 #include "recorder/console.h"
 #include "recorder/disk_queue.h"
 #include "recorder/journal.h"
@@ -23,6 +24,8 @@ struct recorder {
     struct reader *parent; /* of a resumed guest, whose machine is borrowed; otherwise NULL */
 
     struct doorbell bell; /* the CPU's thread sleeps on it */
+    struct alarm *alarm;
+    uint32_t slice_length; /* of the present run */
     struct console *console;
     struct disk_image *images[MACHINE_MAX_DISKS];
     struct disk_queue *disks;
@@ -46,10 +49,9 @@ struct recorder {
     } counted; /* as of the last statistics in the log */
 };
 
-/* Unlike the monotonic clock it runs while the host sleeps, so later times stay true. */
 static inline uint64_t recorder_host_clock(void)
 {
-    return clock_read(CLOCK_BOOTTIME);
+    return clock_read(HOST_CLOCK);
 }
 
 /* The host's time, on the guest's scale. */
@@ -62,12 +64,18 @@ static inline uint64_t recorder_now(const struct recorder *recorder)
 struct error *recorder_open_host(struct recorder *recorder) MUST_CHECK;
 struct error *recorder_start_threads(struct recorder *recorder) MUST_CHECK;
 
+/* The machine's `allow_overrun`. */
+uint32_t loop_allow_overrun(void *context);
+
 /* The callbacks by which the machine asks. */
 struct machine_host door_host(struct recorder *recorder);
 
 /* Makes the inputs that are due and that the machine can take. STEPS is 0. True if there were any.
  */
 bool door_deliver(struct recorder *recorder, uint64_t now);
+
+/* Whether an input other than the timer's is waiting, and the machine can take it. */
+bool door_has_input(struct recorder *recorder);
 
 /* Logs how far the machine has come, and its state. There must be a journal. */
 void door_mark(struct recorder *recorder, uint64_t now);

@@ -1,6 +1,7 @@
 #include "recorder/worker.h"
 
 #include "base/clock.h"
+#include "machine/cpu/cpu.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -27,8 +28,17 @@ void doorbell_close(struct doorbell *bell)
     }
 }
 
+void doorbell_kick(struct doorbell *bell)
+{
+    struct cpu *cpu = atomic_load(&bell->overrunning);
+    if (cpu) {
+        cpu_kick(cpu);
+    }
+}
+
 void doorbell_ring(struct doorbell *bell)
 {
+    doorbell_kick(bell);
     if (!atomic_exchange(&bell->rung, true) && bell->is_open) {
         eventfd_write(bell->fd, 1);
     }

@@ -8,11 +8,18 @@
 
 #define WAIT_FOREVER UINT64_MAX
 
+struct cpu;
+
 /* Any thread rings it; one thread waits for it, and afterwards looks at what has changed. */
 struct doorbell {
     bool is_open;
     int fd; /* readable once rung, for a thread that polls other files as well */
     atomic_bool rung;
+    /*
+     * Set while the thread is in an overrun, which a ring then ends. It sets this first and looks
+     * for news afterwards, so that it either sees the news or gets the kick.
+     */
+    _Atomic(struct cpu *) overrunning;
 };
 
 struct error *doorbell_open(struct doorbell *bell) MUST_CHECK;
@@ -20,6 +27,9 @@ void doorbell_close(struct doorbell *bell);
 
 /* Costs no system call if the bell has been rung since the last wait. */
 void doorbell_ring(struct doorbell *bell);
+
+/* Ends an overrun, and no wait. */
+void doorbell_kick(struct doorbell *bell);
 
 /* Returns when rung, after `timeout` nanoseconds, or for no reason. */
 void doorbell_wait(struct doorbell *bell, uint64_t timeout);

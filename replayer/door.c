@@ -103,8 +103,14 @@ static void submit_disk(void *context, const struct disk_request *request)
 
 struct machine_host replay_door_host(struct replay *replay)
 {
-    return (struct machine_host){replay,        read_clock, read_random,
-                                 write_console, send_frame, submit_disk};
+    return (struct machine_host){
+        .context = replay,
+        .read_clock = read_clock,
+        .read_random = read_random,
+        .write_console = write_console,
+        .send_frame = send_frame,
+        .submit_disk = submit_disk,
+    };
 }
 
 static struct checked_state observe(const struct replay *replay)

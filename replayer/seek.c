@@ -6,7 +6,8 @@
 #include <assert.h>
 
 #define POLL_INTERVAL (NS_PER_SECOND / 500)
-#define SLICE (UINT64_C(1) << 20)
+/* A few milliseconds in kvm, which costs tens of microseconds to leave. */
+#define SLICE (UINT64_C(1) << 22)
 
 /*
  * A seek leaves checkpoints this many branches before its target, where the way there is several

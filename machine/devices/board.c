@@ -160,6 +160,12 @@ static uint64_t read_random(void *context)
     return value;
 }
 
+static uint32_t allow_overrun(void *context)
+{
+    const struct machine_host *host = &((const struct board *)context)->wiring.host;
+    return host->allow_overrun ? host->allow_overrun(host->context) : 0;
+}
+
 struct cpu_board board_init(struct board *board, const struct machine_config *config,
                             const struct machine_host *host, const struct ram *ram)
 {
@@ -178,6 +184,7 @@ struct cpu_board board_init(struct board *board, const struct machine_config *co
         .acknowledge_interrupt = acknowledge_interrupt,
         .read_clock = read_clock,
         .read_random = read_random,
+        .allow_overrun = allow_overrun,
     };
 }
 

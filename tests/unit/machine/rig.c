@@ -142,8 +142,14 @@ struct rig *rig_new(void)
 
 struct error *rig_start(struct rig *rig)
 {
-    struct machine_host host = {rig,           read_clock, read_random,
-                                write_console, send_frame, submit_disk};
+    struct machine_host host = {
+        .context = rig,
+        .read_clock = read_clock,
+        .read_random = read_random,
+        .write_console = write_console,
+        .send_frame = send_frame,
+        .submit_disk = submit_disk,
+    };
     machine_destroy(rig->machine);
     rig->machine = NULL;
     struct error *error =
