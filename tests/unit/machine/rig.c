@@ -19,6 +19,13 @@ void cpu_destroy(struct cpu *cpu)
     free(cpu);
 }
 
+struct error *cpu_add_kvm(struct cpu *cpu, struct kvm_settings settings)
+{
+    (void)cpu;
+    (void)settings;
+    return error_new(ERROR_FAILED, "this CPU has no engines");
+}
+
 void cpu_reset(struct cpu *cpu, const struct cpu_entry *entry)
 {
     cpu->entry = *entry;
