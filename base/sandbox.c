@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/kvm.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/ioctl.h>
@@ -54,6 +55,10 @@ static const struct rule replay_rules[] = {
     ALLOW_IF(ioctl, 1, TIOCGWINSZ), /* the width of the progress line */
     ALLOW_IF(ioctl, 1, TIOCGPGRP),  /* whether we are in the foreground */
     ALLOW(getpgrp),                 /* likewise */
+
+    ALLOW_IF(ioctl, 1, KVM_RUN),                    /* the kvm engine, in a VM made beforehand */
+    ALLOW_IF(ioctl, 1, KVM_GET_SREGS),              /* the address of a page fault there */
+    ALLOW_IF(ioctl, 1, KVM_SET_USER_MEMORY_REGION), /* dropping KVM's copies of its page tables */
 
     ALLOW_BITS(clone, 0, CLONE_THREAD, CLONE_THREAD), /* threads, and never processes */
     ALLOW(set_robust_list),                           /* a new thread's start-up */

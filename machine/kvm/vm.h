@@ -4,6 +4,9 @@
  * It has several address spaces. Their lower halves map the guest's RAM, as the caller says. Their
  * upper halves are all alike: VM_REGION_SIZE bytes at a random address are the caller's to fill
  * with vm_map_private(), and the rest is not accessible from ring 3. One thread uses a VM.
+ *
+ * RSP must stay canonical. While it is not, PVM may pass ring 3's instructions to KVM's emulator,
+ * which raises #UD for many, and writes the first part of a store that crosses into a bad page.
  */
 #pragma once
 

@@ -1,0 +1,144 @@
+#include "machine/kvm/vm_descriptors.h"
+
+#include "machine/kvm/vm_stubs.h"
+
+#include <string.h>
+
+/* Linux's own: under PVM, ring 3 really runs with the host's selectors. */
+enum selector {
+    KERNEL_CODE = 0x10,
+    KERNEL_DATA = 0x18,
+    USER_DATA = 0x2b,
+    USER_CODE = 0x33,
+    TASK = 0x40,
+};
+
+#define USER_RING 3
+#define SELECTOR_INDEX_SHIFT 3
+#define GDT_ENTRIES ((TASK >> SELECTOR_INDEX_SHIFT) + 2)
+#define TYPE_DATA (SEGMENT_WRITABLE | SEGMENT_ACCESSED)
+#define TYPE_CODE (SEGMENT_CODE | SEGMENT_READABLE | SEGMENT_ACCESSED)
+#define TYPE_BUSY_TASK 11
+#define TYPE_INTERRUPT_GATE 14
+#define FAULT_STACK 1 /* in the interrupt stack table, which counts from 1 */
+
+struct gate {
+    uint16_t offset_low;
+    uint16_t selector;
+    uint8_t stack;
+    uint8_t attributes;
+    uint16_t offset_middle;
+    uint64_t offset_high;
+};
+
+struct __attribute__((packed)) task_state {
+    uint32_t reserved0;
+    uint64_t ring_stacks[3];
+    uint64_t reserved1;
+    uint64_t interrupt_stacks[7];
+    uint16_t reserved2[5];
+    uint16_t denied_ports_offset;
+    uint8_t denied_ports[STUB_PORT / 8 + 2]; /* the processor reads two bytes at a time */
+};
+
+struct descriptors {
+    struct task_state task;
+    uint64_t gdt[GDT_ENTRIES];
+    struct gate idt[STUB_FAULT_COUNT];
+    struct {
+        uint64_t rip, cs, rflags, rsp, ss;
+    } entry_frame;
+};
+
+#define ADDRESS_OF(stubs, field) ((stubs) + STUB_DESCRIPTORS + offsetof(struct descriptors, field))
+
+static struct kvm_segment flat_segment(enum selector selector)
+{
+    bool is_code = selector == KERNEL_CODE || selector == USER_CODE;
+    return (struct kvm_segment){
+        .limit = UINT32_MAX,
+        .selector = selector,
+        .type = is_code ? TYPE_CODE : TYPE_DATA,
+        .present = true,
+        .dpl = selector & USER_RING,
+        .db = !is_code,
+        .s = true,
+        .l = is_code,
+        .g = true,
+    };
+}
+
+/* SDM volume 3, figure 3-8. */
+static uint64_t flat_descriptor(enum selector selector)
+{
+    const uint64_t limit = UINT64_C(0xf) << 48 | UINT16_MAX;
+    struct kvm_segment segment = flat_segment(selector);
+    uint64_t attributes = segment.type | SEGMENT_NOT_SYSTEM | segment.dpl << SEGMENT_DPL_SHIFT |
+                          SEGMENT_PRESENT | (segment.l ? SEGMENT_LONG : SEGMENT_BIG) |
+                          SEGMENT_GRANULAR;
+    return attributes << 40 | limit;
+}
+
+static struct gate fault_gate(gva_t handler)
+{
+    return (struct gate){
+        .offset_low = (uint16_t)handler,
+        .selector = USER_CODE,
+        .stack = FAULT_STACK,
+        .attributes = TYPE_INTERRUPT_GATE | USER_RING << SEGMENT_DPL_SHIFT | SEGMENT_PRESENT,
+        .offset_middle = (uint16_t)(handler >> 16),
+        .offset_high = handler >> 32,
+    };
+}
+
+static void fill_tables(struct descriptors *tables, gva_t stubs)
+{
+    const enum selector selectors[] = {KERNEL_CODE, KERNEL_DATA, USER_DATA, USER_CODE};
+    for (size_t i = 0; i < ARRAY_SIZE(selectors); i++) {
+        tables->gdt[selectors[i] >> SELECTOR_INDEX_SHIFT] = flat_descriptor(selectors[i]);
+    }
+    for (uint64_t vector = 0; vector < STUB_FAULT_COUNT; vector++) {
+        tables->idt[vector] = fault_gate(stubs + STUB_FAULTS + vector * STUB_FAULT_SIZE);
+    }
+
+    struct task_state *task = &tables->task;
+    task->interrupt_stacks[FAULT_STACK - 1] = stubs + STUB_MAILBOX + GUEST_PAGE_SIZE;
+    task->denied_ports_offset = offsetof(struct task_state, denied_ports);
+    memset(task->denied_ports, UINT8_MAX, sizeof(task->denied_ports));
+    task->denied_ports[STUB_PORT / 8] ^= BIT(STUB_PORT % 8);
+
+    tables->entry_frame.rip = stubs + STUB_ENTER;
+    tables->entry_frame.cs = USER_CODE;
+    tables->entry_frame.rflags = FLAG_FIXED;
+    tables->entry_frame.ss = USER_DATA;
+}
+
+void vm_descriptors_build(void *page, gva_t stubs, struct kvm_sregs *registers)
+{
+    struct descriptors *tables = page;
+    fill_tables(tables, stubs);
+
+    registers->cr0 = CR0_PE | CR0_MP | CR0_ET | CR0_NE | CR0_WP | CR0_PG;
+    registers->cr4 = CR4_PAE | CR4_OSFXSR | CR4_OSXMMEXCPT | CR4_FSGSBASE | CR4_OSXSAVE;
+    registers->efer = EFER_LME | EFER_LMA | EFER_NXE;
+    registers->cs = flat_segment(KERNEL_CODE);
+    registers->ss = flat_segment(KERNEL_DATA);
+    const struct kvm_segment null = {.unusable = true};
+    registers->ds = registers->es = registers->fs = registers->gs = registers->ldt = null;
+    registers->tr = (struct kvm_segment){
+        .base = ADDRESS_OF(stubs, task),
+        .limit = sizeof(tables->task) - 1,
+        .selector = TASK,
+        .type = TYPE_BUSY_TASK,
+        .present = true,
+    };
+    registers->gdt.base = ADDRESS_OF(stubs, gdt);
+    registers->gdt.limit = sizeof(tables->gdt) - 1;
+    registers->idt.base = ADDRESS_OF(stubs, idt);
+    registers->idt.limit = sizeof(tables->idt) - 1;
+}
+
+gva_t vm_descriptors_entry_frame(gva_t stubs)
+{
+    return ADDRESS_OF(stubs, entry_frame);
+}

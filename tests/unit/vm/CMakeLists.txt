@@ -1,0 +1,10 @@
+add_library(vm_rig OBJECT programs.S rig.c)
+target_link_libraries(vm_rig PUBLIC machine)
+target_include_directories(vm_rig PUBLIC .)
+
+foreach(part vm page_tables)
+  recount_unit_test(kvm_${part} SOURCES test_${part}.c fixture.c LIBRARIES vm_rig m)
+endforeach()
+
+add_executable(kvm_costs costs.c)
+target_link_libraries(kvm_costs PRIVATE vm_rig)
