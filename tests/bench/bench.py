@@ -16,11 +16,11 @@ from guestkit.images import Guest, assemble
 from guestkit.tools import GuestError, exit_on_failure
 from report import print_report
 from results import Conditions, Sample
-from runners import RUNNERS, Qemu, Runner, Setup
+from runners import ENGINES, RUNNERS, Qemu, Runner, Setup, runner_name
 from workloads import SUITES
 
-ENGINES = ["soft", "kvm", "auto"]
 DEFAULT_RUNNERS = ["native", "run", "record", "replay", "qemu-record"]
+KINDS = list(dict.fromkeys(runner.kind for runner, _ in RUNNERS.values()))
 WORKLOADS = [name for suite in SUITES.values() for name in suite.workloads]
 
 
@@ -40,7 +40,12 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--suites", type=list_of(SUITES), default=list(SUITES), help=", ".join(SUITES))
     add("--workloads", type=list_of(WORKLOADS), default=WORKLOADS, help=", ".join(WORKLOADS))
-    add("--runners", type=list_of(RUNNERS), default=DEFAULT_RUNNERS, help=", ".join(RUNNERS))
+    add(
+        "--runners",
+        type=list_of(dict.fromkeys([*KINDS, *RUNNERS])),
+        default=DEFAULT_RUNNERS,
+        help=f"{', '.join(KINDS)}; or on one engine, as in run-soft",
+    )
     add("--engines", type=list_of(ENGINES), default=ENGINES, help=", ".join(ENGINES))
     add("--rounds", type=int, default=3, help="default: %(default)s")
     add("--qemu-rounds", type=int, default=1, help="how many of them QEMU joins; default: 1")
@@ -63,10 +68,6 @@ def describe_host() -> str:
     return f"{model[1] if model else 'An unknown CPU'}, {os.cpu_count()} cores"
 
 
-def usable_engines(arguments: argparse.Namespace) -> list[str]:
-    return list(arguments.engines)
-
-
 def set_up(arguments: argparse.Namespace, conditions: Conditions, top: Path) -> Iterator[Setup]:
     """Assembles the guest of each suite that has a chosen workload."""
     for suite in map(SUITES.__getitem__, arguments.suites):
@@ -76,21 +77,27 @@ def set_up(arguments: argparse.Namespace, conditions: Conditions, top: Path) -> 
             yield Setup(arguments.recount, conditions, suite.name, names, directory, images)
 
 
-def choose_runners(setup: Setup, kinds: Sequence[str], engines: Sequence[str]) -> Iterator[Runner]:
-    needed = {*kinds, *(RUNNERS[kind].replays for kind in kinds)}
-    for kind, runner in RUNNERS.items():
-        if kind in needed and runner.has_engines:
-            yield from (runner(setup, engine) for engine in engines)
-        elif kind in needed:
-            yield runner(setup, None)
+def choose_runners(setup: Setup, wanted: Sequence[str], engines: Sequence[str]) -> Iterator[Runner]:
+    """Adds the recorder that each replay needs, and leaves out what the host cannot run."""
+    needed = set()
+    for name, (kind, engine) in RUNNERS.items():
+        if name in wanted or (kind.kind in wanted and engine in engines):
+            needed |= {name, runner_name(kind.replays or kind.kind, engine)}
+    for runner in (kind(setup, e) for name, (kind, e) in RUNNERS.items() if name in needed):
+        if obstacle := runner.obstacle():
+            print(f"{setup.suite}, {runner.name} is left out: {obstacle}", file=sys.stderr)
+        else:
+            yield runner
 
 
 def measure(arguments: argparse.Namespace, directory: Path) -> list[Sample]:
     """Each round runs every runner once, so that a change in the host's load hits them alike."""
     conditions = Conditions(describe_host(), Kernel(arguments.kernel).release, arguments.scale)
-    engines = usable_engines(arguments)
-    setups = list(set_up(arguments, conditions, directory))
-    runners = [each for s in setups for each in choose_runners(s, arguments.runners, engines)]
+    runners = [
+        runner
+        for setup in set_up(arguments, conditions, directory)
+        for runner in choose_runners(setup, arguments.runners, arguments.engines)
+    ]
     samples: list[Sample] = []
     for number in range(1, arguments.rounds + 1):
         for runner in runners:

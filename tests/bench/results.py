@@ -4,8 +4,14 @@ import json
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from statistics import median
 
 from guestkit.tools import GuestError
+from workloads import BOOT, Suite
+
+MB = 10**6
+GB = 10**9
+SECONDS_A_DAY = 86400
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,46 @@ class Sample:
     log_bytes_a_second: dict[str, float] = field(default_factory=dict)
     peak_memory: int = 0
     kvm_share: float | None = None
+
+
+class Results:
+    """The samples of one suite, by runner."""
+
+    def __init__(self, suite: Suite, samples: Iterable[Sample]) -> None:
+        self.suite = suite
+        self.runners: dict[str, list[Sample]] = {}
+        for sample in samples:
+            if sample.suite == suite.name:
+                self.runners.setdefault(sample.runner, []).append(sample)
+        self.workloads = [
+            name
+            for name in (BOOT, *suite.workloads)
+            if any(self.times(runner, name) for runner in self.runners)
+        ]
+
+    def times(self, runner: str, workload: str) -> list[float]:
+        samples = self.runners.get(runner, [])
+        return [each.seconds[workload] for each in samples if workload in each.seconds]
+
+    def ratio(self, above: str, below: str, workload: str) -> float | None:
+        top, bottom = self.times(above, workload), self.times(below, workload)
+        return median(top) / median(bottom) if top and bottom else None
+
+    def gigabytes_a_day(self, runner: str, workload: str) -> float | None:
+        by_sample = (each.log_bytes_a_second for each in self.runners.get(runner, []))
+        rates = [rates[workload] for rates in by_sample if workload in rates]
+        return median(rates) * SECONDS_A_DAY / GB if rates else None
+
+    def peak_megabytes(self, runner: str) -> float:
+        return max(each.peak_memory for each in self.runners[runner]) / MB
+
+    def excess_megabytes(self, runner: str) -> float:
+        """The peak, less all of the guest's memory, whether the guest touched it or not."""
+        return self.peak_megabytes(runner) - (self.suite.memory_mib << 20) / MB
+
+    def kvm_percent(self, runner: str) -> float | None:
+        shares = [each.kvm_share for each in self.runners[runner] if each.kvm_share is not None]
+        return 100 * median(shares) if shares else None
 
 
 def check_agreement(sample: Sample, others: Iterable[Sample]) -> None:

@@ -1,22 +1,29 @@
 """The ways to run a suite. To add one, subclass Runner and add it to RUNNERS."""
 
+import json
 import os
 import shlex
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import workloads
-from guestkit.images import BEGIN_MARKER, END_MARKER, Images, write_root
+from growth import Growth
+from guestkit.images import BEGIN_MARKER, Images, write_root
 from guestkit.session import Session
 from guestkit.tools import GuestError, run_tool
 from results import Conditions, Sample
 
 TIMEOUT = 3600
+ENGINES = ("soft", "kvm", "auto")
 
 Command = list[str | Path]
+# The wall-clock times at which each workload began and ended.
+Spans = Mapping[str, tuple[float, float]]
+
+_UNSHARE = ("unshare", "--map-root-user", "--mount", "--net", "--pid", "--kill-child")
 
 
 @dataclass(frozen=True)
@@ -36,7 +43,6 @@ def runner_name(kind: str, engine: str | None) -> str:
 class Runner:
     kind: str
     boots = True
-    has_engines = False
     # The kind of runner whose log this one reads, and which must therefore run first.
     replays: str | None = None
 
@@ -46,33 +52,52 @@ class Runner:
         self.name = runner_name(self.kind, engine)
         self.log = setup.directory / f"{runner_name(self.replays or self.kind, engine)}.rec"
 
+    def obstacle(self) -> str | None:
+        """Why this host cannot be measured in this way, if it cannot."""
+        return None
+
     def prepare(self) -> Command:
         """Does whatever should not be timed, and returns the command."""
         raise NotImplementedError
+
+    def examine_log(self, sample: Sample, spans: Spans) -> None:
+        """Adds to the sample whatever the run's log can tell."""
 
     def measure(self) -> Sample:
         sample = Sample(self.setup.conditions, self.setup.suite, self.name)
         command = self.prepare()
         (self.setup.directory / f"{self.name}.sh").write_text(shlex.join(map(str, command)) + "\n")
         start = time.perf_counter()
+        to_wall_clock = time.time() - start
+        spans = {}
         with Session(command, TIMEOUT) as session:
             if self.boots:
                 session.expect(BEGIN_MARKER)
-                sample.seconds[workloads.BOOT] = time.perf_counter() - start
+                spans[workloads.BOOT] = start, time.perf_counter()
             for name in self.setup.workloads:
                 session.expect(workloads.BEGIN)
                 begin = time.perf_counter()
                 output = session.expect(workloads.END)[1]
-                sample.seconds[name] = time.perf_counter() - begin
+                spans[name] = begin, time.perf_counter()
                 output += session.expect(workloads.CHECKED)[1]
                 sample.results[name] = " ".join(output.decode(errors="replace").split())
-            if self.boots:
-                session.expect(END_MARKER)
             outcome = session.finish()
         if outcome.status != 0:
             raise GuestError(f"{self.name} ended with {outcome}")
+        sample.seconds = {name: end - begin for name, (begin, end) in spans.items()}
         sample.peak_memory = outcome.peak_memory
+        self.examine_log(
+            sample, {name: (b + to_wall_clock, e + to_wall_clock) for name, (b, e) in spans.items()}
+        )
         return sample
+
+
+def _failure_of(*command: str) -> str | None:
+    try:
+        run_tool(*command)
+    except GuestError as error:
+        return str(error)
+    return None
 
 
 class Native(Runner):
@@ -80,6 +105,9 @@ class Native(Runner):
 
     kind = "native"
     boots = False
+
+    def obstacle(self) -> str | None:
+        return _failure_of(*_UNSHARE, "--mount-proc", "true")
 
     def prepare(self) -> Command:
         root = self.setup.directory / "native"
@@ -91,15 +119,18 @@ class Native(Runner):
             "exec env -i HOME=/root /usr/sbin/chroot . "
             "/bin/sh -ec '/bin/ip link set lo up; /bin/sh -e /etc/script'"
         )
-        return [
-            *("taskset", "--cpu-list", str(max(os.sched_getaffinity(0)))),
-            *("unshare", "--map-root-user", "--mount", "--net", "--pid", "--kill-child"),
-            *("sh", "-ec", enter, root),
-        ]
+        core = str(max(os.sched_getaffinity(0)))
+        return ["taskset", "--cpu-list", core, *_UNSHARE, "sh", "-ec", enter, root]
 
 
 class Recount(Runner):
-    has_engines = True
+    def obstacle(self) -> str | None:
+        # Its status tells of the host as a whole; the lines tell of each engine.
+        command: Command = [self.setup.recount, "doctor", "--format", "jsonl"]
+        with Session(command, TIMEOUT) as session:
+            findings = map(json.loads, session.finish().stdout.splitlines())
+        reasons = {each["engine"]: each["detail"] for each in findings if not each["usable"]}
+        return reasons.get(self.engine)
 
     def command(self, *arguments: str | Path) -> Command:
         return [self.setup.recount, self.kind, *arguments, "--engine", str(self.engine)]
@@ -122,6 +153,14 @@ class Record(Recount):
         self.log.unlink(missing_ok=True)
         return self.command(*self.machine(), "-o", self.log)
 
+    def examine_log(self, sample: Sample, spans: Spans) -> None:
+        growth = Growth(self.setup.recount, self.log)
+        for name, span in spans.items():
+            if (rate := growth.bytes_a_second(*span)) is not None:
+                sample.log_bytes_a_second[name] = rate
+        summary = json.loads(run_tool(self.setup.recount, "info", self.log, "--format", "jsonl"))
+        sample.kvm_share = summary["engines"]["kvm"]["share"]
+
 
 class Replay(Recount):
     kind = "replay"
@@ -132,6 +171,9 @@ class Replay(Recount):
 
 
 class Qemu(Runner):
+    def obstacle(self) -> str | None:
+        return _failure_of("qemu-system-x86_64", "--version")
+
     def prepare(self) -> Command:
         images = self.setup.images
         mode = self.kind.removeprefix("qemu-")
@@ -157,7 +199,13 @@ class QemuReplay(Qemu):
     replays = "qemu-record"
 
 
-# In the order in which a round runs them.
-RUNNERS: dict[str, type[Runner]] = {
-    runner.kind: runner for runner in (Native, Run, Record, Replay, QemuRecord, QemuReplay)
-}
+def _in_order() -> Iterator[tuple[type[Runner], str | None]]:
+    """Runners whose times are compared most finely are neighbours in a round."""
+    yield Native, None
+    yield from ((runner, engine) for engine in ENGINES for runner in (Run, Record, Replay))
+    yield QemuRecord, None
+    yield QemuReplay, None
+
+
+# By name: the class, and its engine.
+RUNNERS = {runner_name(runner.kind, engine): (runner, engine) for runner, engine in _in_order()}

@@ -28,6 +28,17 @@ class Workload:
     timed: str
     prepare: str = ":"
     check: str = ":"
+    # With these, only the time between two lines of the output of `timed` counts: shell patterns.
+    between: tuple[str, str] | None = None
+
+    def script(self, scale: float) -> str:
+        begin, end = "echo 'bench: begin'", "echo 'bench: end'"
+        timed = f"{begin}\n{self.timed}\n{end}"
+        if self.between:
+            cases = f"{self.between[0]}) {begin};; {self.between[1]}) {end};;"
+            timed = f"{self.timed} | while read -r line; do case $line in {cases} esac; done"
+        amount = f"n={max(1, round(self.amount * scale))}"
+        return "\n".join([amount, self.prepare, timed, self.check, "echo 'bench: checked'"])
 
 
 @dataclass(frozen=True)
@@ -41,12 +52,7 @@ class Suite:
 
     def script(self, names: Sequence[str], scale: float) -> str:
         lines = ["export PATH=/usr/sbin:/usr/bin:/sbin:/bin", "cd /tmp"]
-        for name in names:
-            workload = self.workloads[name]
-            lines += [f"n={max(1, round(workload.amount * scale))}", workload.prepare]
-            lines += ["echo 'bench: begin'", workload.timed, "echo 'bench: end'"]
-            lines += [workload.check, "echo 'bench: checked'"]
-        return "\n".join(lines)
+        return "\n".join(lines + [self.workloads[name].script(scale) for name in names])
 
     def guest(self, names: Sequence[str], scale: float, kernel: str) -> Guest:
         return self.make_guest(self.script(names, scale), kernel, self.memory_mib)
@@ -83,26 +89,27 @@ def _compressor(command: str, kilobytes: int) -> Workload:
     )
 
 
-_POVRAY = "povray /bench/scene.pov +WT1 -D -V +FP +Oimage.ppm 2>povray.log"
+_POVRAY = "povray /bench/scene.pov +WT1 -D -V +FP +Oimage.ppm 2>&1"
 _FIO = (
     "fio --name=files --directory=files --nrfiles=1000 --filesize=4k --bs=4k --rw=write"
     " --openfiles=1 --file_service_type=sequential --create_on_open=1 --fallocate=none"
-    " --buffer_pattern=0x0123456789abcdef --output=fio.log"
+    " --invalidate=0 --unlink_each_loop=1 --buffer_pattern=0x0123456789abcdef --output=fio.log"
 )
 _WRK = "wrk -t1 -c8 -d1h -s /bench/requests.lua http://127.0.0.1:8080/page --"
 
-# Each `prepare` runs the program briefly, so that it is in the page cache, as it is natively.
+# A `prepare` runs the program briefly, so that it is in the page cache, as it is natively.
 _DEBIAN = {
     "povray": Workload(
         300,
-        prepare=f"{_POVRAY} +W4 +H4",
         timed=f"{_POVRAY} +W640 +H$n",
+        # POV-Ray sleeps for most of a second as it starts and ends, which would flatter any ratio.
+        between=("*Rendering...*", "'Render Statistics'"),
         check="tail -c $((640 * n * 3)) image.ppm | cksum",
     ),
-    "gzip": _compressor("gzip", 30_000),
+    "gzip": _compressor("gzip", 33_000),
     "xz": _compressor("xz -T1", 4500),
     "python": Workload(
-        100,
+        130,
         prepare="export PYTHONHASHSEED=0; python3 /bench/access_log.py 0 >/dev/null",
         timed="python3 /bench/access_log.py $n",
     ),

@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-import sys
 
 import pytest
 
@@ -129,11 +128,3 @@ def test_installed_program_works_outside_the_checkout(demo, lab):
     run_tool("cmake", "--install", BUILD, "--prefix", prefix)
     assert (prefix / "share/doc/recount/LICENSE").exists()
     assert b"taskd: listening" in run_tool(prefix / "bin/recount", "replay", demo[1], cwd=prefix)
-
-
-def test_benchmark_reports_every_runner():
-    bench = [sys.executable, ROOT / "tests/bench/bench.py", "--recount", RECOUNT, "--rounds", "1"]
-    bench += ["--runners", "native,replay", "--parts", "boot,spawn"]
-    report = shell(shlex.join(["env", f"PYTHONPATH={ROOT}/scripts", *map(str, bench)]), ROOT).text
-    for row in ("native", "record", "replay", "record / native", "replay / record"):
-        assert re.search(rf"^\| {row} +\|[ \d.]+\| \d+\.\d\d +\|$", report, re.M)

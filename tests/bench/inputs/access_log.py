@@ -8,6 +8,7 @@ import re
 import sys
 import zlib
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from itertools import pairwise
 
 LINES_A_BATCH = 2000
@@ -15,14 +16,16 @@ LINE = re.compile(r'(\S+) \[(\d+)\] "(\w+) (\S+)" (\d+) ([\d.]+)')
 
 
 class Request:
-    def __init__(self, line):
-        self.client, time, self.method, self.path, status, latency = LINE.match(line).groups()
+    def __init__(self, line: str) -> None:
+        found = LINE.match(line)
+        assert found
+        self.client, time, self.method, self.path, status, latency = found.groups()
         self.time = int(time)
         self.status = int(status)
         self.latency = float(latency)
 
 
-def log_lines(chance):
+def log_lines(chance: random.Random) -> Iterator[str]:
     for time in range(LINES_A_BATCH):
         client = f"10.0.{chance.randrange(4)}.{chance.randrange(50)}"
         path = f"/{chance.choice(['shop', 'blog', 'help'])}/{chance.randrange(60)}"
@@ -30,12 +33,12 @@ def log_lines(chance):
         yield f'{client} [{time}] "GET {path}" {status} {chance.random() * 90:.3f}'
 
 
-def deviation(values):
+def deviation(values: list[float]) -> float:
     mean = sum(values) / len(values)
     return math.sqrt(sum((value - mean) * (value - mean) for value in values) / len(values))
 
 
-def quickest_routes(links, start):
+def quickest_routes(links: dict[str, list[tuple[str, float]]], start: str) -> dict[str, float]:
     costs = {}
     frontier = [(0.0, start)]
     while frontier:
@@ -47,7 +50,7 @@ def quickest_routes(links, start):
     return costs
 
 
-def summarize(requests):
+def summarize(requests: list[Request]) -> dict[str, object]:
     visits = defaultdict(list)
     for request in sorted(requests, key=lambda request: (request.client, request.time)):
         visits[request.client].append(request)
@@ -65,7 +68,7 @@ def summarize(requests):
     }
 
 
-def main():
+def main() -> None:
     chance = random.Random(1)
     checksum = 0
     for _ in range(int(sys.argv[1])):
