@@ -46,10 +46,15 @@ static void after_collection(void *context)
 
 struct mirror *mirror_create(struct cpu *cpu, struct vm *vm)
 {
+    return mirror_create_for_tables(cpu, vm_page_tables(vm));
+}
+
+struct mirror *mirror_create_for_tables(struct cpu *cpu, struct page_tables *page_tables)
+{
     struct mirror *mirror = alloc_zeroed(sizeof(*mirror));
     mirror->cpu = cpu;
     mirror->tlb = &cpu->mmu->tlb;
-    mirror->page_tables = vm_page_tables(vm);
+    mirror->page_tables = page_tables;
     mirror->frames = alloc_zeroed(frame_count(mirror) * sizeof(*mirror->frames));
     for (unsigned i = 0; i < VM_SPACE_COUNT; i++) {
         mirror->spaces[i] = (struct mirror_space){

@@ -73,3 +73,6 @@ struct mirror {
     bool is_vm_full; /* its tables ran out */
     struct mirror_space spaces[VM_SPACE_COUNT];
 };
+
+/* Like mirror_create(), for tables that need not belong to a VM. */
+struct mirror *mirror_create_for_tables(struct cpu *cpu, struct page_tables *page_tables);

@@ -15,7 +15,7 @@ static void settle(struct mirror_table *table, unsigned slot);
 
 static uint64_t slot_size(const struct mirror_table *table)
 {
-    return GUEST_PAGE_SIZE << ((table->level - 1) * PAGING_INDEX_BITS);
+    return (GUEST_PAGE_SIZE << (table->level * PAGING_INDEX_BITS)) / PAGING_ENTRIES;
 }
 
 static unsigned slot_count(const struct mirror_table *table)
