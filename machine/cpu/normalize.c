@@ -169,6 +169,14 @@ static bool needs_legacy_alignment(const struct insn *insn)
     }
 }
 
+struct insn insn_exchange_half(const struct insn *insn, enum access access)
+{
+    struct insn move = *insn;
+    move.encoding.opcode =
+        (access == ACCESS_WRITE ? OPCODE_STORE : OPCODE_LOAD) + (insn->encoding.opcode & 1);
+    return move;
+}
+
 enum shift_class shift_class_of(const struct insn *insn)
 {
     if (!(insn->flags_written & FLAG_ZF)) {

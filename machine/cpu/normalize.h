@@ -15,6 +15,9 @@ static inline bool insn_shifts_by_cl(const struct insn *insn)
            insn->operands[insn->operand_count - 1].kind != OPERAND_IMMEDIATE;
 }
 
+/* The store, or the load, that has the operands of an xchg with memory. */
+struct insn insn_exchange_half(const struct insn *insn, enum access access);
+
 /* The shifts and rotates of a class leave the same flags undefined at every count. */
 enum shift_class {
     SHIFT_CLASS_ROTATE,

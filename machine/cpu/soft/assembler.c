@@ -81,6 +81,7 @@ enum {
     GROUP15_LDMXCSR = 2,
     GROUP15_STMXCSR = 3,
     BYTE_REGISTER_AH = 4,
+    IS4_SHIFT = 4,
 };
 
 /*
@@ -199,6 +200,42 @@ void asm_immediate(struct assembler *a, uint64_t value, unsigned size)
         *at++ = value >> (8 * i);
     }
     a->at = at;
+}
+
+void asm_insn(struct assembler *a, const struct insn *insn, const struct rm *places)
+{
+    /* Fields that hold no operand extend the opcode, and are kept. */
+    struct encoding encoding = insn->encoding;
+    unsigned reg = (encoding.modrm >> 3) & 7;
+    struct rm rm = rm_register(encoding.modrm & 7);
+    uint64_t immediate = insn->immediate[0];
+    bool needs_rex = false;
+    for (unsigned i = 0; i < insn->operand_count; i++) {
+        const struct operand *operand = &insn->operands[i];
+        if (operand->kind != OPERAND_MEMORY && operand->field == FIELD_NONE) {
+            continue;
+        }
+        if (places[i].is_memory) {
+            rm = places[i];
+            continue;
+        }
+        unsigned host =
+            places[i].base + (operand->kind == OPERAND_HIGH_BYTE ? BYTE_REGISTER_AH : 0);
+        needs_rex |= operand->kind == OPERAND_GPR && operand->size == 1 && host >= RSP;
+        if (operand->field == FIELD_REG) {
+            reg = host;
+        } else if (operand->field == FIELD_VVVV) {
+            encoding.vvvv = host;
+        } else if (operand->field == FIELD_IS4) {
+            immediate = host << IS4_SHIFT;
+            encoding.immediate_size = 1;
+        } else {
+            rm = rm_register(host);
+            encoding.opcode &= operand->field == FIELD_OPCODE ? ~7 : ~0;
+        }
+    }
+    encode(a, &encoding, reg, rm, needs_rex);
+    asm_immediate(a, immediate, encoding.immediate_size);
 }
 
 /* An instruction with a ModRM byte. A `size` of 1 selects the opcode's form for bytes. */

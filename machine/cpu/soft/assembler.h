@@ -118,6 +118,9 @@ void asm_encode(struct assembler *a, const struct encoding *encoding, unsigned r
                 bool needs_rex);
 void asm_immediate(struct assembler *a, uint64_t value, unsigned size);
 
+/* A guest's instruction in full, with each operand that its encoding names in `places`. */
+void asm_insn(struct assembler *a, const struct insn *insn, const struct rm *places);
+
 /* These leave the flags alone. */
 void asm_load(struct assembler *a, unsigned size, unsigned reg, struct rm source);
 void asm_store(struct assembler *a, unsigned size, struct rm target, unsigned reg);

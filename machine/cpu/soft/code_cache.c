@@ -167,6 +167,13 @@ static bool holds_code(const struct code_page *page, unsigned start, unsigned en
     return false;
 }
 
+bool code_cache_has_translated(const struct code_cache *cache, const uint8_t *host)
+{
+    uint32_t number = tlb_frame(cache->tlb, host)->code_page;
+    unsigned offset = page_offset((uintptr_t)host);
+    return number && holds_code(&cache->pages[number], offset, offset + 1);
+}
+
 const struct block *code_cache_add(struct code_cache *cache, const struct block *block)
 {
     uint32_t record = code_cache_new_record(cache, sizeof(*block));

@@ -145,6 +145,9 @@ static inline const struct block *code_cache_find(const struct code_cache *cache
 const struct block *code_cache_add(struct code_cache *cache, const struct block *block);
 void code_cache_link(struct code_cache *cache, uint32_t link_record, const struct block *target);
 
+/* Whether the byte of RAM at `host` is part of a block. */
+bool code_cache_has_translated(const struct code_cache *cache, const uint8_t *host);
+
 void code_cache_kill_page(struct code_cache *cache, uint32_t key);
 
 /* Kills the page of every block that could run the instruction at `address`. */

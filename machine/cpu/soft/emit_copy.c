@@ -6,9 +6,6 @@
 
 #include <assert.h>
 
-#define HIGH_BYTE_BIAS 4
-#define IS4_SHIFT 4
-
 /* A host register that is saved for one instruction, to stand in for a guest register. */
 struct loan {
     enum gpr guest;
@@ -92,7 +89,7 @@ static unsigned bind_register(struct translation *t, struct binding *binding,
                               const struct operand *operand)
 {
     if (operand->kind != OPERAND_GPR) {
-        return operand->reg + (operand->kind == OPERAND_HIGH_BYTE ? HIGH_BYTE_BIAS : 0);
+        return operand->reg;
     }
     if (operand->reg == RAX && binding->swaps_rax) {
         return RAX;
@@ -140,36 +137,18 @@ void emit_host_insn(struct translation *t, const struct insn *insn, struct rm me
         asm_exchange(t->hot, RAX, host_register_of(RAX));
     }
 
-    /* Fields that hold no operand extend the opcode, and are kept. */
-    struct encoding encoding = insn->encoding;
-    unsigned reg = (encoding.modrm >> 3) & 7;
-    struct rm rm = rm_register(encoding.modrm & 7);
-    uint64_t immediate = insn->immediate[0];
-    bool needs_rex = false;
+    struct rm places[INSN_MAX_OPERANDS];
     for (unsigned i = 0; i < insn->operand_count; i++) {
         const struct operand *operand = &insn->operands[i];
         if (operand->kind == OPERAND_MEMORY) {
-            rm = memory;
+            places[i] = memory;
         } else if (reads_from_frame(t, insn, operand)) {
-            rm = frame_register(operand->reg);
+            places[i] = frame_register(operand->reg);
         } else if (operand->field != FIELD_NONE) {
-            unsigned host = bind_register(t, &binding, operand);
-            needs_rex |= operand->kind == OPERAND_GPR && operand->size == 1 && host >= RSP;
-            if (operand->field == FIELD_REG) {
-                reg = host;
-            } else if (operand->field == FIELD_VVVV) {
-                encoding.vvvv = host;
-            } else if (operand->field == FIELD_IS4) {
-                immediate = host << IS4_SHIFT;
-                encoding.immediate_size = 1;
-            } else {
-                rm = rm_register(host);
-                encoding.opcode &= operand->field == FIELD_OPCODE ? ~7 : ~0;
-            }
+            places[i] = rm_register(bind_register(t, &binding, operand));
         }
     }
-    asm_encode(t->hot, &encoding, reg, rm, needs_rex);
-    asm_immediate(t->hot, immediate, encoding.immediate_size);
+    asm_insn(t->hot, insn, places);
     release(t, &binding);
 }
 

@@ -1,8 +1,5 @@
 #include "machine/cpu/soft/emit_flags.h"
 
-/* Comparing the saved OF, which is 0 or 1, with this overflows exactly when it is 1. */
-#define OVERFLOW_PROBE (-127)
-
 void flags_save(struct translation *t)
 {
     struct flag_state *flags = &t->flags;

@@ -6,10 +6,6 @@
 #include "machine/cpu/soft/emit_memory.h"
 #include "machine/cpu/soft/emit_registers.h"
 
-/* What turns the opcode of xchg into that of a store, and of a load, of the same size. */
-#define XCHG_TO_STORE 2
-#define XCHG_TO_LOAD 4
-
 #define AH_MASK 0xff00
 #define AH_FLAGS ((int32_t)flags_to_saved(~FLAG_OF))
 #define AH_FIXED_BIT (FLAG_FIXED << 8)
@@ -57,10 +53,9 @@ void emit_exchange(struct translation *t)
     struct rm memory = emit_operand_access(t);
     asm_zero_extend(t->hot, operand->size, HOST_TEMP, memory);
     asm_store(t->hot, 8, FRAME(held), HOST_TEMP);
-    struct insn move = *t->insn;
-    move.encoding.opcode = t->insn->encoding.opcode + XCHG_TO_STORE;
+    struct insn move = insn_exchange_half(t->insn, ACCESS_WRITE);
     emit_host_insn(t, &move, memory);
-    move.encoding.opcode = t->insn->encoding.opcode + XCHG_TO_LOAD;
+    move = insn_exchange_half(t->insn, ACCESS_READ);
     emit_host_insn(t, &move, FRAME(held));
 }
 

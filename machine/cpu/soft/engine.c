@@ -93,6 +93,15 @@ void engine_flush(struct cpu *cpu)
     engine->exit_link = 0;
 }
 
+bool engine_has_run(struct cpu *cpu, gva_t address)
+{
+    gpa_t physical;
+    const uint8_t *host = cpu_peek_translate(cpu, cpu->cr3, address, &physical)
+                              ? ram_at(cpu->ram, physical, 1)
+                              : NULL;
+    return host && code_cache_has_translated(&engine_of(cpu)->cache, host);
+}
+
 void engine_forget(struct cpu *cpu, gva_t address)
 {
     code_cache_kill_address(&engine_of(cpu)->cache, address);

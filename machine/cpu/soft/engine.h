@@ -24,6 +24,9 @@ void engine_step(struct cpu *cpu);
 /* Makes `cpu` exact in full. Call it after a fault, and before leaving the run loop. */
 void engine_settle(struct cpu *cpu);
 
+/* Whether it has probably run the instruction at `address`. Changes nothing. */
+bool engine_has_run(struct cpu *cpu, gva_t address);
+
 /* Drops translations: all, or those that could run the instruction at `address`. */
 void engine_flush(struct cpu *cpu);
 void engine_forget(struct cpu *cpu, gva_t address);

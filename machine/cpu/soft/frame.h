@@ -10,6 +10,7 @@
 #include "machine/cpu/mmu_engine.h"
 #include "machine/cpu/normalize.h"
 #include "machine/cpu/soft/code_cache.h"
+#include "machine/cpu/soft/saved_flags.h"
 #include "machine/cpu/soft/sharing.h"
 
 struct engine;
@@ -167,17 +168,6 @@ struct engine {
 static inline struct rm frame_register(enum gpr reg)
 {
     return rm_memory(HOST_FRAME, FRAME_OFFSET(cpu.gpr) + (int32_t)(reg * sizeof(uint64_t)));
-}
-
-/* Converts status flags between the layouts of RFLAGS and of HOST_FLAGS. */
-static inline uint32_t flags_to_saved(uint64_t rflags)
-{
-    return (rflags & FLAGS_STATUS & UINT8_MAX) << 8 | !!(rflags & FLAG_OF);
-}
-
-static inline uint64_t flags_from_saved(uint32_t saved)
-{
-    return ((saved >> 8) & FLAGS_STATUS & UINT8_MAX) | (saved & 1 ? FLAG_OF : 0);
 }
 
 static inline enum privilege mode_privilege(unsigned mode)
