@@ -121,19 +121,6 @@ static void unfollow(void *context)
     os->system = NULL;
 }
 
-static struct error *check_can_follow(const struct system *system, const struct process *process)
-{
-    const char *obstacle = NULL;
-    if (process->is_kernel_thread) {
-        obstacle = "is a kernel thread";
-    } else if (process->mm && program_is_32bit(system, process)) {
-        obstacle = "runs a 32-bit program, and only 64-bit ones can be followed";
-    }
-    return obstacle ? error_new(ERROR_FAILED, "process %" PRIu32 " %s; debug the whole machine",
-                                process->id.pid, obstacle)
-                    : NULL;
-}
-
 static void ignore_event(void *listener, enum os_event event, int status)
 {
     (void)listener;
@@ -154,8 +141,10 @@ static struct error *follow(void *context, const struct os_selector *selector, u
     struct error *error = process_search(
         os->boots, (struct process_query){selector->pid, selector->name}, &system, &process);
     os->on_event = on_event;
-    if (!error) {
-        error = check_can_follow(system, &process);
+    if (!error && process.is_kernel_thread) {
+        error = error_new(ERROR_FAILED,
+                          "process %" PRIu32 " is a kernel thread; debug the whole machine",
+                          process.id.pid);
     }
     if (!error) {
         error = life_watch_create(system, on_life_event, os, &watch);
@@ -234,6 +223,13 @@ static bool read_memory(void *context, gva_t address, void *data, size_t size)
     struct process process;
     return find_followed(os, &process) &&
            user_memory_read(os->system, process.mm, address, data, size);
+}
+
+static bool is_32bit(void *context)
+{
+    const struct linux_os *os = context;
+    struct process process;
+    return find_followed(os, &process) && program_is_32bit(os->system, &process);
 }
 
 static char *executable_path(void *context)
@@ -382,6 +378,7 @@ struct guest_os linux_os_create(struct replay *replay)
         .saved_registers = saved_registers,
         .saved_fpu = saved_fpu,
         .read_memory = read_memory,
+        .is_32bit = is_32bit,
         .executable_path = executable_path,
         .read_auxv = read_auxv,
         .list_libraries = list_libraries,

@@ -134,29 +134,32 @@ static struct sighting step_machine(struct control *control)
 struct departure {
     struct control *control;
     uint32_t thread;
-    bool is_running;
+    uint32_t running;
 };
 
 static void note_running(void *context)
 {
     struct departure *departure = context;
-    departure->is_running = control_running_thread(departure->control) == departure->thread;
+    departure->running = control_running_thread(departure->control);
 }
 
 static void note_departure(void *context)
 {
     struct departure *departure = context;
-    bool was_running = departure->is_running;
+    struct control *control = departure->control;
+    uint32_t left = departure->running;
     note_running(departure);
-    if (was_running && !departure->is_running) {
-        departure->control->sighting = motion_here(departure->control, SEEN_GOAL);
+    if (left && left != departure->running &&
+        (left == departure->thread || motion_lacks_thread(control, departure->thread))) {
+        control->sighting = motion_here(control, SEEN_GOAL);
+        control->sighting.thread = left;
     }
 }
 
-/* Goes back to just after `thread` last entered the kernel. */
+/* Goes back to just after `thread` last entered the kernel, or another did before it began. */
 static struct sighting find_departure(struct control *control, uint32_t thread)
 {
-    struct departure departure = {control, thread, false};
+    struct departure departure = {control, thread, 0};
     struct hook *hook = hook_privilege(control->replay, note_departure, &departure);
     struct sighting seen =
         search(control, beginning, &(struct lookout){note_running, note_departure, &departure});
@@ -171,11 +174,10 @@ static struct sighting step_thread(struct control *control, uint32_t thread)
         if (control_running_thread(control) != thread) {
             control->motion.thread = thread;
             struct sighting seen = find_departure(control, thread);
-            if (seen.kind == SEEN_WATCHPOINT) {
-                thread = seen.thread;
-            } else if (seen.kind != SEEN_GOAL) {
+            if (seen.kind != SEEN_WATCHPOINT && seen.kind != SEEN_GOAL) {
                 return seen;
             }
+            thread = seen.thread;
         }
         cross_back(control);
     } while (motion_visible_thread(control) != thread);

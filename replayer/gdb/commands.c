@@ -148,19 +148,19 @@ static void handle_read_registers(struct session *session, struct cursor *fields
     }
     struct register_file file;
     load_registers(session, &file);
-    for (size_t i = 0, count = registers_count(); i < count; i++) {
-        registers_put(&session->reply, &file, i);
+    for (size_t i = 0, count = registers_count(session->is_32bit); i < count; i++) {
+        registers_put(&session->reply, &file, i, session->is_32bit);
     }
 }
 
 static void handle_read_register(struct session *session, struct cursor *fields)
 {
     uint64_t number = fields_number(fields);
-    fields->failed |= number >= registers_count();
+    fields->failed |= number >= registers_count(session->is_32bit);
     if (session_check(session, fields)) {
         struct register_file file;
         load_registers(session, &file);
-        registers_put(&session->reply, &file, number);
+        registers_put(&session->reply, &file, number, session->is_32bit);
     }
 }
 
@@ -252,7 +252,7 @@ static const struct command {
     {"D", handle_detach, true},
     {"k", handle_kill, true},
     {"vKill;", handle_kill_process, true},
-    {"qXfer:features:read:", handle_read_description, true},
+    {"qXfer:features:read:", handle_read_description, false},
     {"qXfer:", handle_read_object, false},
     {"qOffsets", handle_offsets, false},
     {"qC", handle_current_thread, false},

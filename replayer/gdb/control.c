@@ -51,6 +51,9 @@ static void on_hit(void *listener, struct point *point, gva_t address)
     }
     bool is_stepping_thread = control->pid && motion->is_step && seen.thread == motion->thread;
     if (control->pid && motion->is_alone && !is_stepping_thread) {
+        if (!control->has_missed_hits) {
+            control->first_missed_hit = seen.position;
+        }
         control->has_missed_hits = true;
         return;
     }
@@ -79,6 +82,14 @@ static void on_process_event(void *listener, enum os_event event, int status)
     }
 }
 
+static void on_reset(void *context)
+{
+    struct control *control = context;
+    if (control->pid && control->attention == STOP_AT_FIRST) {
+        motion_see(control, motion_here(control, SEEN_RESET));
+    }
+}
+
 struct control *control_create(struct replay *replay, const struct guest_os *os)
 {
     struct control *control = alloc_zeroed(sizeof(*control));
@@ -86,6 +97,7 @@ struct control *control_create(struct replay *replay, const struct guest_os *os)
     control->os = os;
     control->points = (struct points){.replay = replay, .on_hit = on_hit, .listener = control};
     control->exit_position = POSITION_END;
+    control->reset_hook = hook_reboot(replay, on_reset, control);
     return control;
 }
 
@@ -100,6 +112,7 @@ static void unfollow(struct control *control)
 void control_destroy(struct control *control)
 {
     unfollow(control);
+    hook_remove(control->replay, control->reset_hook);
     points_clear(&control->points);
     error_free(control->failure);
     free(control);
@@ -197,7 +210,7 @@ static struct stop stop_for(const struct control *control, struct sighting seen)
         [SEEN_BREAKPOINT] = STOP_BREAKPOINT, [SEEN_EXECUTED] = STOP_EXECUTED,
         [SEEN_EXITED] = STOP_EXITED,         [SEEN_INTERRUPTION] = STOP_INTERRUPTED,
         [SEEN_BEGIN] = STOP_BEGIN,           [SEEN_END] = STOP_END,
-        [SEEN_NO_GOAL] = STOP_STEPPED,
+        [SEEN_RESET] = STOP_RESET,           [SEEN_NO_GOAL] = STOP_STEPPED,
     };
     return (struct stop){kinds[seen.kind], seen.thread, seen.type, .status = control->exit_status,
                          .failure = seen.kind == SEEN_END ? control->failure : NULL};
@@ -218,7 +231,8 @@ static void prepare(struct control *control, struct motion motion)
     }
     control->has_missed_hits = false;
     gva_t rip = motion_registers(control).rip;
-    points_apply(&control->points, motion.is_step ? &rip : NULL);
+    bool may_step_over_breakpoint = motion.is_step && (motion.is_alone || !control->pid);
+    points_apply(&control->points, may_step_over_breakpoint ? &rip : NULL);
     control->motion = motion;
     control->motion.thread = control_choose_thread(control, motion.thread);
     control->origin = replay_position(control->replay);

@@ -7,6 +7,7 @@
  * - A breakpoint stops where its instruction is attempted. A watchpoint stops after the access
  *   going forwards, and before it going backwards.
  * - A step of the whole machine passes over an interrupt, unless the user has been inside it.
+ * - A step past either end of a thread's life stops in another thread.
  * - A process is seen only before its own instructions, and not when it retries one that faulted.
  */
 #pragma once
@@ -34,6 +35,7 @@ enum stop_kind {
     STOP_BEGIN,    /* of the recording, or of the followed program */
     STOP_END,      /* of the recording; `failure` says why, unless it is complete */
     STOP_EXITED,   /* the followed process; `status` is as from wait() */
+    STOP_RESET,    /* the machine is about to be, which ends the followed process */
     STOP_EXECUTED, /* it is at the first instruction of another program */
 };
 

@@ -52,10 +52,10 @@ static struct sighting step_machine(struct control *control)
     return seen.kind == SEEN_NOTHING ? motion_here(control, SEEN_GOAL) : seen;
 }
 
-/* `thread` is 0 for any of the process's. */
-static bool is_wanted(uint32_t running, uint32_t thread)
+/* `thread` is 0 for any of the process's. Any will also do once it has ended. */
+static bool is_wanted(const struct control *control, uint32_t running, uint32_t thread)
 {
-    return running && (!thread || running == thread);
+    return running && (!thread || running == thread || motion_lacks_thread(control, thread));
 }
 
 struct awaited {
@@ -66,7 +66,7 @@ struct awaited {
 static void on_privilege(void *context)
 {
     struct awaited *awaited = context;
-    if (is_wanted(control_running_thread(awaited->control), awaited->thread)) {
+    if (is_wanted(awaited->control, control_running_thread(awaited->control), awaited->thread)) {
         motion_see(awaited->control, motion_here(awaited->control, SEEN_GOAL));
     }
 }
@@ -91,17 +91,20 @@ static struct sighting settle(struct control *control, uint32_t thread, struct s
         } else if (seen.kind == SEEN_EXECUTED) {
             has_executed = true;
             thread = 0;
+        } else if (seen.kind == SEEN_RESET) {
+            motion_step_back(control);
+            return seen;
         } else if (seen.kind != SEEN_NOTHING && seen.kind != SEEN_GOAL &&
                    seen.kind != SEEN_STARTED) {
             return seen;
         }
         uint32_t visible = motion_visible_thread(control);
-        if (is_wanted(visible, thread)) {
+        if (is_wanted(control, visible, thread)) {
             seen = motion_here(control, has_executed ? SEEN_EXECUTED : SEEN_GOAL);
             seen.thread = visible;
             return seen;
         }
-        bool is_running = is_wanted(control_running_thread(control), thread);
+        bool is_running = is_wanted(control, control_running_thread(control), thread);
         seen = is_running ? cross(control) : await_user_mode(control, thread);
     }
 }
@@ -114,6 +117,20 @@ struct sighting forwards_enter_process(struct control *control)
     return seen;
 }
 
+/*
+ * A thread that gdb steps alone, to get it off a breakpoint, may sleep until the program ends. The
+ * step then stops short, or gdb would never ask for the hits that other threads have had meanwhile.
+ */
+static struct sighting step_thread(struct control *control, uint32_t thread)
+{
+    struct sighting seen = settle(control, thread, cross(control));
+    if (control->has_missed_hits && seen.kind != SEEN_GOAL && seen.kind != SEEN_INTERRUPTION) {
+        motion_seek(control, control->first_missed_hit);
+        return motion_here(control, SEEN_GOAL);
+    }
+    return seen;
+}
+
 static struct sighting move_process(struct control *control)
 {
     struct motion motion = control->motion;
@@ -121,7 +138,7 @@ static struct sighting move_process(struct control *control)
         return motion_here(control, SEEN_EXITED);
     }
     if (motion.is_step) {
-        return settle(control, motion.thread, cross(control));
+        return step_thread(control, motion.thread);
     }
     struct sighting seen;
     do {

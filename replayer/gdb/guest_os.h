@@ -99,6 +99,8 @@ struct guest_os {
     bool (*saved_fpu)(void *context, uint32_t tid, uint8_t *xsave, size_t size);
     /* Whatever the CPU runs. The range lies within one page. */
     bool (*read_memory)(void *context, gva_t address, void *data, size_t size);
+    /* Whether the program that it runs now is for i386. */
+    bool (*is_32bit)(void *context);
     /* A path that open_file() takes, which the caller frees, or NULL. */
     char *(*executable_path)(void *context);
     /* Appends what /proc/PID/auxv holds. */

@@ -73,6 +73,12 @@ uint32_t motion_visible_thread(const struct control *control)
     return control_running_thread(control);
 }
 
+bool motion_lacks_thread(const struct control *control, uint32_t thread)
+{
+    uint32_t chosen = control_choose_thread(control, thread);
+    return chosen && chosen != thread;
+}
+
 /* Each task has its own kernel stack, but processes can have their stacks at one address. */
 bool motion_is_at(const struct place *place)
 {

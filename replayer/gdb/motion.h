@@ -20,6 +20,7 @@ enum sighting_kind {
     SEEN_STARTED,
     SEEN_EXECUTED,
     SEEN_EXITED,
+    SEEN_RESET,
     SEEN_INTERRUPTION, /* the user's */
     SEEN_BEGIN,
     SEEN_END,
@@ -48,12 +49,14 @@ struct control {
     uint32_t pid;
     struct position exit_position; /* of the followed process, once seen */
     int exit_status;
+    struct hook *reset_hook;
     struct error *failure; /* of the latest run */
 
     /* The motion under way, or the last. */
     struct motion motion;
     struct position origin;
     bool has_missed_hits; /* those of other threads, while one stepped alone */
+    struct position first_missed_hit;
     bool ignores_points;
     bool is_playing;
     bool may_be_interrupted;
@@ -88,6 +91,9 @@ void motion_step_back(struct control *control);
 
 /* The running thread if the followed process can be seen here, or else 0. */
 uint32_t motion_visible_thread(const struct control *control);
+
+/* Whether the followed process has other threads here, and not this one. */
+bool motion_lacks_thread(const struct control *control, uint32_t thread);
 
 bool motion_is_at(const struct place *place);
 bool motion_is_at_iret(const struct control *control);

@@ -21,10 +21,15 @@ static void put_xml_text(struct buffer *xml, const char *text)
     free(safe);
 }
 
+static bool shows_32bit_program(const struct debuggee *debuggee)
+{
+    const struct guest_os *os = debuggee->os;
+    return control_followed_pid(debuggee->control) && os->is_32bit && os->is_32bit(os->context);
+}
+
 static bool make_description(const struct debuggee *debuggee, struct buffer *object)
 {
-    (void)debuggee;
-    registers_describe(object);
+    registers_describe(object, shows_32bit_program(debuggee));
     return true;
 }
 
@@ -130,6 +135,7 @@ static void reply_piece(struct session *session, struct cursor *fields, object_f
 void handle_read_description(struct session *session, struct cursor *fields)
 {
     fields_expect(fields, "target.xml:");
+    session->is_32bit = shows_32bit_program(session->debuggee);
     reply_piece(session, fields, make_description);
 }
 

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define LARGEST_REGISTER 16
+#define LONGEST_32BIT_RUN 8
 
 /* One register, or with `count`, a numbered run whose name has the number before `suffix`. */
 struct register_row {
@@ -19,6 +20,11 @@ struct register_row {
     unsigned first;
     size_t stride;
     const char *suffix;
+    enum {
+        EITHER_MODE,
+        MODE_32,
+        MODE_64
+    } mode;
 };
 
 struct feature {
@@ -34,6 +40,8 @@ struct feature {
     .size = sizeof(((struct register_file *)0)->member)
 #define PART(member, skipped, bytes) \
     .offset = offsetof(struct register_file, member) + (skipped), .size = (bytes)
+#define ONLY_32 .mode = MODE_32
+#define ONLY_64 .mode = MODE_64
 #define FLOAT .group = "float"
 #define SYSTEM .group = "system"
 #define BIT_FIELD(name, bit) "<field name='" name "' start='" #bit "' end='" #bit "'/>"
@@ -60,16 +68,26 @@ static const char sse_types[] =
 // clang-format on
 
 static const struct register_row core_rows[] = {
-    {"rax", "int64", 64, AT(main.gpr[RAX])},
-    {"rbx", "int64", 64, AT(main.gpr[RBX])},
-    {"rcx", "int64", 64, AT(main.gpr[RCX])},
-    {"rdx", "int64", 64, AT(main.gpr[RDX])},
-    {"rsi", "int64", 64, AT(main.gpr[RSI])},
-    {"rdi", "int64", 64, AT(main.gpr[RDI])},
-    {"rbp", "data_ptr", 64, AT(main.gpr[RBP])},
-    {"rsp", "data_ptr", 64, AT(main.gpr[RSP])},
-    {"r", "int64", 64, AT(main.gpr[R8]), .count = 8, .first = 8, .stride = 8, .suffix = ""},
-    {"rip", "code_ptr", 64, AT(main.rip)},
+    {"rax", "int64", 64, AT(main.gpr[RAX]), ONLY_64},
+    {"rbx", "int64", 64, AT(main.gpr[RBX]), ONLY_64},
+    {"rcx", "int64", 64, AT(main.gpr[RCX]), ONLY_64},
+    {"rdx", "int64", 64, AT(main.gpr[RDX]), ONLY_64},
+    {"rsi", "int64", 64, AT(main.gpr[RSI]), ONLY_64},
+    {"rdi", "int64", 64, AT(main.gpr[RDI]), ONLY_64},
+    {"rbp", "data_ptr", 64, AT(main.gpr[RBP]), ONLY_64},
+    {"rsp", "data_ptr", 64, AT(main.gpr[RSP]), ONLY_64},
+    {"r", "int64", 64, AT(main.gpr[R8]), .count = 8, .first = 8, .stride = 8, .suffix = "",
+     ONLY_64},
+    {"rip", "code_ptr", 64, AT(main.rip), ONLY_64},
+    {"eax", "int32", 32, PART(main.gpr[RAX], 0, 4), ONLY_32},
+    {"ecx", "int32", 32, PART(main.gpr[RCX], 0, 4), ONLY_32},
+    {"edx", "int32", 32, PART(main.gpr[RDX], 0, 4), ONLY_32},
+    {"ebx", "int32", 32, PART(main.gpr[RBX], 0, 4), ONLY_32},
+    {"esp", "data_ptr", 32, PART(main.gpr[RSP], 0, 4), ONLY_32},
+    {"ebp", "data_ptr", 32, PART(main.gpr[RBP], 0, 4), ONLY_32},
+    {"esi", "int32", 32, PART(main.gpr[RSI], 0, 4), ONLY_32},
+    {"edi", "int32", 32, PART(main.gpr[RDI], 0, 4), ONLY_32},
+    {"eip", "code_ptr", 32, PART(main.rip, 0, 4), ONLY_32},
     {"eflags", "i386_eflags", 32, PART(main.rflags, 0, 4)},
     {"cs", "int32", 32, AT(main.cs)},
     {"ss", "int32", 32, AT(main.ss)},
@@ -95,12 +113,13 @@ static const struct register_row sse_rows[] = {
 };
 
 static const struct register_row linux_rows[] = {
-    {"orig_rax", "int", 64, AT(orig_rax), SYSTEM},
+    {"orig_rax", "int", 64, AT(orig_rax), SYSTEM, ONLY_64},
+    {"orig_eax", "int", 32, PART(orig_rax, 0, 4), SYSTEM, ONLY_32},
 };
 
 static const struct register_row segment_rows[] = {
-    {"fs_base", "int", 64, AT(main.fs_base)},
-    {"gs_base", "int", 64, AT(main.gs_base)},
+    {"fs_base", "int", 64, AT(main.fs_base), ONLY_64},
+    {"gs_base", "int", 64, AT(main.gs_base), ONLY_64},
 };
 
 static const struct register_row avx_rows[] = {
@@ -116,9 +135,9 @@ static const struct register_row system_rows[] = {
     {"cr8", "uint64", 64, AT(other.cr8), SYSTEM},
     {"efer", "uint64", 64, AT(other.efer), SYSTEM},
     {"xcr0", "uint64", 64, AT(other.xcr0), SYSTEM},
-    {"lstar", "code_ptr", 64, AT(main.syscall_entry), SYSTEM},
-    {"gdt_base", "data_ptr", 64, AT(other.gdt_base), SYSTEM},
-    {"idt_base", "data_ptr", 64, AT(main.idt_base), SYSTEM},
+    {"lstar", "code_ptr", 64, AT(main.syscall_entry), SYSTEM, ONLY_64},
+    {"gdt_base", "data_ptr", 64, AT(other.gdt_base), SYSTEM, ONLY_64},
+    {"idt_base", "data_ptr", 64, AT(main.idt_base), SYSTEM, ONLY_64},
 };
 
 #define ROWS(table) .rows = (table), .row_count = ARRAY_SIZE(table)
@@ -132,14 +151,27 @@ static const struct feature features[] = {
     {"recount.system", "", ROWS(system_rows), .is_system = true},
 };
 
-static unsigned row_length(const struct register_row *row)
+static unsigned row_length(const struct register_row *row, bool is_32bit)
 {
-    return row->count ? row->count : 1;
+    if (row->mode == (is_32bit ? MODE_64 : MODE_32)) {
+        return 0;
+    }
+    unsigned length = row->count ? row->count : 1;
+    return is_32bit ? min_u64(length, LONGEST_32BIT_RUN) : length;
 }
 
-static void describe_row(struct buffer *xml, const struct register_row *row)
+static size_t feature_length(const struct feature *feature, bool is_32bit)
 {
-    for (unsigned i = 0; i < row_length(row); i++) {
+    size_t length = 0;
+    for (size_t i = 0; i < feature->row_count; i++) {
+        length += row_length(&feature->rows[i], is_32bit);
+    }
+    return length;
+}
+
+static void describe_row(struct buffer *xml, const struct register_row *row, bool is_32bit)
+{
+    for (unsigned i = 0; i < row_length(row, is_32bit); i++) {
         buffer_append_format(xml, "<reg name='%s", row->name);
         if (row->count) {
             buffer_append_format(xml, "%u%s", row->first + i, row->suffix);
@@ -152,27 +184,30 @@ static void describe_row(struct buffer *xml, const struct register_row *row)
     }
 }
 
-void registers_describe(struct buffer *xml)
+void registers_describe(struct buffer *xml, bool is_32bit)
 {
-    fields_put_text(xml, "<?xml version='1.0'?><!DOCTYPE target SYSTEM 'gdb-target.dtd'><target>"
-                         "<architecture>i386:x86-64</architecture><osabi>GNU/Linux</osabi>");
+    buffer_append_format(xml,
+                         "<?xml version='1.0'?><!DOCTYPE target SYSTEM 'gdb-target.dtd'><target>"
+                         "<architecture>%s</architecture><osabi>GNU/Linux</osabi>",
+                         is_32bit ? "i386" : "i386:x86-64");
     for (const struct feature *it = features; it < features + ARRAY_SIZE(features); it++) {
+        if (!feature_length(it, is_32bit)) {
+            continue;
+        }
         buffer_append_format(xml, "<feature name='%s'>%s", it->name, it->types);
         for (size_t i = 0; i < it->row_count; i++) {
-            describe_row(xml, &it->rows[i]);
+            describe_row(xml, &it->rows[i], is_32bit);
         }
         fields_put_text(xml, "</feature>");
     }
     fields_put_text(xml, "</target>");
 }
 
-size_t registers_count(void)
+size_t registers_count(bool is_32bit)
 {
     size_t count = 0;
     for (const struct feature *it = features; it < features + ARRAY_SIZE(features); it++) {
-        for (size_t i = 0; i < it->row_count; i++) {
-            count += row_length(&it->rows[i]);
-        }
+        count += feature_length(it, is_32bit);
     }
     return count;
 }
@@ -185,12 +220,13 @@ static void put_value(struct buffer *packet, const struct register_file *file,
     fields_put_hex(packet, value, row->bits / 8);
 }
 
-void registers_put(struct buffer *packet, const struct register_file *file, size_t number)
+void registers_put(struct buffer *packet, const struct register_file *file, size_t number,
+                   bool is_32bit)
 {
     for (const struct feature *it = features; it < features + ARRAY_SIZE(features); it++) {
         for (const struct register_row *row = it->rows; row < it->rows + it->row_count; row++) {
-            if (number >= row_length(row)) {
-                number -= row_length(row);
+            if (number >= row_length(row, is_32bit)) {
+                number -= row_length(row, is_32bit);
                 continue;
             }
             if (it->is_system && file->is_saved) {

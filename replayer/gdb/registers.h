@@ -12,9 +12,10 @@ struct register_file {
 };
 
 /* Appends target.xml. */
-void registers_describe(struct buffer *xml);
+void registers_describe(struct buffer *xml, bool is_32bit);
 
-size_t registers_count(void);
+size_t registers_count(bool is_32bit);
 
 /* Appends one register in hexadecimal, or as unavailable. */
-void registers_put(struct buffer *packet, const struct register_file *file, size_t number);
+void registers_put(struct buffer *packet, const struct register_file *file, size_t number,
+                   bool is_32bit);

@@ -64,6 +64,11 @@ static void reply_reason(struct session *session, const struct stop *stop)
         tell_exit(session, stop->status);
         session_reply(session, "replaylog:end;");
         break;
+    case STOP_RESET:
+        session_print(session, "recount: the machine is reset here, which ends process %u\n",
+                      control_followed_pid(session->debuggee->control));
+        session_reply(session, "replaylog:end;");
+        break;
     case STOP_EXECUTED:
         reply_exec(session);
         break;
@@ -97,6 +102,7 @@ static void move(struct session *session, const struct cursor *fields, struct mo
     if (!session_check(session, fields)) {
         return;
     }
+    bool was_alive = motion.is_step && choose_thread(session, motion.thread) == motion.thread;
     /* A Ctrl-C that crossed a stop reply is still owed an answer, or a busy loop would lose it. */
     struct stop stop = {.kind = STOP_INTERRUPTED};
     if (!session->link.is_interrupted) {
@@ -105,12 +111,32 @@ static void move(struct session *session, const struct cursor *fields, struct mo
     if (stop.kind == STOP_INTERRUPTED) {
         session->link.is_interrupted = false;
     }
+    if (motion.is_step && stop.kind == STOP_STEPPED && was_alive &&
+        choose_thread(session, motion.thread) != motion.thread) {
+        session_print(session, "recount: thread %u has %s\n", motion.thread,
+                      motion.is_backwards ? "not started yet" : "ended");
+    }
     if (motion.is_alone && stop.kind != STOP_EXECUTED) {
         stop.thread = motion.thread;
     } else if (!stop.thread) {
         stop.thread = choose_thread(session, motion.thread);
     }
+    if (!motion.is_alone) {
+        session->overtaken_thread =
+            motion.is_step && stop.thread != motion.thread ? motion.thread : 0;
+    }
     reply_stop(session, &stop);
+}
+
+/*
+ * gdb may dismiss the hit of another thread that has cut a step short, for instance because of its
+ * condition. It then reads the stepping thread's registers, and asks for a step again.
+ */
+static uint32_t guess_thread(const struct session *session)
+{
+    bool has_gone_back =
+        session->general_thread && session->general_thread == session->overtaken_thread;
+    return has_gone_back ? session->overtaken_thread : session->stopped_thread;
 }
 
 /* The older packets name their thread beforehand, and only if it is to run alone. */
@@ -118,7 +144,7 @@ static void move_chosen_thread(struct session *session, const struct cursor *fie
                                struct motion motion)
 {
     motion.is_alone = motion.is_step && session->stepping_thread;
-    motion.thread = session->stepping_thread ? session->stepping_thread : session->stopped_thread;
+    motion.thread = session->stepping_thread ? session->stepping_thread : guess_thread(session);
     move(session, fields, motion);
 }
 

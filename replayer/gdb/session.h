@@ -54,10 +54,12 @@ struct session {
     } state;
     bool omits_reply;
     bool knows_exec_events;
+    bool is_32bit; /* as last described to gdb, which keeps to that wherever the replay goes */
     uint32_t general_thread;  /* whose registers are read */
     uint32_t stepping_thread; /* 0 unless gdb has asked for one alone */
     uint32_t stopped_thread;
-    struct buffer object; /* what qXfer is handing out piece by piece */
+    uint32_t overtaken_thread; /* whose last step ended in another thread, or 0 */
+    struct buffer object;      /* what qXfer is handing out piece by piece */
     object_fn *make_object;
     struct open_file files[MAX_OPEN_FILES];
 };

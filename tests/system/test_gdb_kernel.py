@@ -34,7 +34,6 @@ for directory in /proc/[0-9]*; do
 done
 /bin/hostname marker
 head -c 1 /dev/hwrng >/dev/null
-process_life32 >/dev/null
 """
 
 
@@ -45,7 +44,6 @@ def recording(module_lab, kernel):
         REBOOT_FIRST + SCRIPT if reboots else SCRIPT,
         kernel=kernel,
         root_disk_mib=16 if reboots else 0,
-        programs32=["process_life"],
         append="quiet pti=on",
     )
     return module_lab.record_images(images)
@@ -122,11 +120,11 @@ def test_own_vmlinux_is_moved_by_the_slide(recording, lab):
 
 
 def test_process_list_and_what_cannot_be_followed(recording):
-    *_, listing, thread, narrow, _, followed = session(
+    *_, listing, thread, _, followed = session(
         recording,
         [
             *("break __x64_sys_sethostname", "reverse-continue", "monitor processes"),
-            *("monitor follow 2", "monitor follow process_life32"),
+            "monitor follow 2",
             *("monitor goto 0", "monitor follow hostname"),
         ],
         *("--at", "end"),
@@ -144,5 +142,4 @@ def test_process_list_and_what_cannot_be_followed(recording):
     assert lasting <= {(name, pid) for _, pid, _, _, name in rows}
 
     assert "process 2 is a kernel thread" in thread
-    assert "runs a 32-bit program" in narrow
     assert f"Following process {current}, which runs /bin/busybox" in followed

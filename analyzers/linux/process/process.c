@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define PF_EXITING 0x00000004
 #define PF_KTHREAD 0x00200000
 
 static gva_t *read_leaders(const struct system *system, size_t *count)
@@ -112,6 +113,13 @@ uint32_t process_running_thread(const struct system *system, struct process_id i
     return process_has_task(system, id, task) ? system_get(system, task, SYSTEM_TASK_TID) : 0;
 }
 
+/* Such a thread can wake the one that joins it long before it gives up the memory. */
+static bool is_leaving_others(const struct system *system, const struct process *process,
+                              gva_t task)
+{
+    return !process->has_exited && (system_get(system, task, SYSTEM_TASK_FLAGS) & PF_EXITING);
+}
+
 struct thread *process_threads(const struct system *system, const struct process *process,
                                size_t *count)
 {
@@ -121,7 +129,8 @@ struct thread *process_threads(const struct system *system, const struct process
     struct thread *threads = alloc_resize(NULL, task_count, sizeof(*threads));
     *count = 0;
     for (size_t i = 0; i < task_count; i++) {
-        if (process->is_kernel_thread || kernel_get(kernel, tasks[i], FIELD_TASK_MM)) {
+        if (process->is_kernel_thread || (kernel_get(kernel, tasks[i], FIELD_TASK_MM) &&
+                                          !is_leaving_others(system, process, tasks[i]))) {
             struct thread *thread = &threads[(*count)++];
             thread->task = tasks[i];
             thread->tid = system_get(system, tasks[i], SYSTEM_TASK_TID);

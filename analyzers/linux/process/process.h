@@ -44,7 +44,7 @@ bool process_has_task(const struct system *system, struct process_id id, gva_t t
 /* The ID of the process's thread that has the CPU, in either mode, or 0. Quick. */
 uint32_t process_running_thread(const struct system *system, struct process_id id);
 
-/* Returns a new array of the threads that have not exited, oldest first. */
+/* Returns a new array of the threads that are not exiting, or else the last, oldest first. */
 struct thread *process_threads(const struct system *system, const struct process *process,
                                size_t *count);
 

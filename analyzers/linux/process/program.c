@@ -15,13 +15,24 @@
 #define MAX_DYNAMIC_ENTRIES 4096
 #define MAX_LIBRARIES 4096
 #define MAX_VDSO_SIZE MIB
+/* Where members lie in both classes of ELF, counted in words. */
+#define SEGMENT_ADDRESS_WORD 2 /* p_vaddr */
+#define FIRST_LINK_MAP_WORD 1  /* r_debug.r_map */
 
-/* The public parts of <link.h>'s structures, with the guest's pointers. */
-struct guest_r_debug {
-    uint64_t version;
-    gva_t first_link_map;
+/* A process's memory, whose ELF structures are made of words of 4 or 8 bytes. */
+struct image {
+    const struct system *system;
+    gva_t mm;
+    size_t word_size;
 };
 
+/* An entry of the auxiliary vector, or of the dynamic section. */
+struct tagged_word {
+    uint64_t tag;
+    uint64_t value;
+};
+
+/* The public part of <link.h>'s structure, with the guest's pointers. */
 struct guest_link_map {
     gva_t bias;
     gva_t name;
@@ -55,23 +66,38 @@ bool program_read_vdso(const struct system *system, const struct process *proces
     return user_memory_read(system, process->mm, start, buffer_extend(image, size), size);
 }
 
-static Elf64_auxv_t auxv_entry(const struct system *system, gva_t mm, size_t index)
+static struct image image_of(const struct system *system, const struct process *process)
 {
-    Elf64_auxv_t entry = {.a_type = AT_NULL};
-    size_t offset = index * sizeof(entry);
+    bool is_32bit = program_is_32bit(system, process);
+    return (struct image){system, process->mm, is_32bit ? sizeof(uint32_t) : sizeof(uint64_t)};
+}
+
+static bool read_word(const struct image *image, gva_t array, size_t index, uint64_t *word)
+{
+    *word = 0;
+    return user_memory_read(image->system, image->mm, array + index * image->word_size, word,
+                            image->word_size);
+}
+
+static struct tagged_word auxv_entry(const struct image *image, size_t index)
+{
+    const struct system *system = image->system;
+    struct tagged_word entry = {AT_NULL, 0};
+    size_t offset = 2 * index * image->word_size;
     if (index < MAX_AUXV_ENTRIES && offset < system->layout[SYSTEM_MM_AUXV].size) {
-        kernel_read(system->kernel, system_member(system, mm, SYSTEM_MM_AUXV) + offset, &entry,
-                    sizeof(entry));
+        gva_t address = system_member(system, image->mm, SYSTEM_MM_AUXV) + offset;
+        kernel_read(system->kernel, address, &entry.tag, image->word_size);
+        kernel_read(system->kernel, address + image->word_size, &entry.value, image->word_size);
     }
     return entry;
 }
 
-static uint64_t auxv_value(const struct system *system, gva_t mm, uint64_t type)
+static uint64_t auxv_value(const struct image *image, uint64_t type)
 {
     for (size_t i = 0;; i++) {
-        Elf64_auxv_t entry = auxv_entry(system, mm, i);
-        if (entry.a_type == type || entry.a_type == AT_NULL) {
-            return entry.a_un.a_val;
+        struct tagged_word entry = auxv_entry(image, i);
+        if (entry.tag == type || entry.tag == AT_NULL) {
+            return entry.value;
         }
     }
 }
@@ -79,48 +105,63 @@ static uint64_t auxv_value(const struct system *system, gva_t mm, uint64_t type)
 void program_read_auxv(const struct system *system, const struct process *process,
                        struct buffer *auxv)
 {
-    Elf64_auxv_t entry;
+    struct image image = image_of(system, process);
+    struct tagged_word entry;
     size_t index = 0;
     do {
-        entry = auxv_entry(system, process->mm, index++);
-        buffer_append(auxv, &entry, sizeof(entry));
-    } while (entry.a_type != AT_NULL);
+        entry = auxv_entry(&image, index++);
+        buffer_append(auxv, &entry.tag, image.word_size);
+        buffer_append(auxv, &entry.value, image.word_size);
+    } while (entry.tag != AT_NULL);
 }
 
-static bool find_segment(const struct system *system, gva_t mm, uint32_t type, Elf64_Phdr *header)
+/* Gives the address at which the segment was linked. */
+static bool find_segment(const struct image *image, uint32_t type, gva_t *address)
 {
-    gva_t headers = auxv_value(system, mm, AT_PHDR);
-    size_t count = min_u64(auxv_value(system, mm, AT_PHNUM), MAX_PROGRAM_HEADERS);
-    for (size_t i = 0; i < count; i++) {
-        if (user_memory_read(system, mm, headers + i * sizeof(*header), header, sizeof(*header)) &&
-            header->p_type == type) {
-            return true;
+    gva_t header = auxv_value(image, AT_PHDR);
+    size_t size = auxv_value(image, AT_PHENT);
+    size_t count = min_u64(auxv_value(image, AT_PHNUM), MAX_PROGRAM_HEADERS);
+    for (size_t i = 0; i < count; i++, header += size) {
+        uint32_t found;
+        if (user_memory_read(image->system, image->mm, header, &found, sizeof(found)) &&
+            found == type) {
+            return read_word(image, header, SEGMENT_ADDRESS_WORD, address);
         }
     }
     return false;
 }
 
 /* The dynamic linker leaves the address of its r_debug in the program's dynamic section. */
-static gva_t find_r_debug(const struct system *system, gva_t mm)
+static gva_t find_r_debug(const struct image *image)
 {
-    Elf64_Phdr self;
-    Elf64_Phdr dynamic;
-    if (!find_segment(system, mm, PT_PHDR, &self) ||
-        !find_segment(system, mm, PT_DYNAMIC, &dynamic)) {
+    gva_t self;
+    gva_t dynamic;
+    if (!find_segment(image, PT_PHDR, &self) || !find_segment(image, PT_DYNAMIC, &dynamic)) {
         return 0;
     }
-    gva_t entries = auxv_value(system, mm, AT_PHDR) - self.p_vaddr + dynamic.p_vaddr;
+    gva_t entries = auxv_value(image, AT_PHDR) - self + dynamic;
     for (size_t i = 0; i < MAX_DYNAMIC_ENTRIES; i++) {
-        Elf64_Dyn entry;
-        if (!user_memory_read(system, mm, entries + i * sizeof(entry), &entry, sizeof(entry)) ||
-            entry.d_tag == DT_NULL) {
+        struct tagged_word entry;
+        if (!read_word(image, entries, 2 * i, &entry.tag) ||
+            !read_word(image, entries, 2 * i + 1, &entry.value) || entry.tag == DT_NULL) {
             break;
         }
-        if (entry.d_tag == DT_DEBUG) {
-            return entry.d_un.d_ptr;
+        if (entry.tag == DT_DEBUG) {
+            return entry.value;
         }
     }
     return 0;
+}
+
+static bool read_link_map(const struct image *image, gva_t address, struct guest_link_map *link)
+{
+    gva_t *members[] = {&link->bias, &link->name, &link->dynamic, &link->next, &link->previous};
+    for (size_t i = 0; i < ARRAY_SIZE(members); i++) {
+        if (!read_word(image, address, i, members[i])) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static bool leads_to(const struct system *system, const struct process *process, const char *path,
@@ -154,18 +195,18 @@ struct library *program_libraries(const struct system *system, const struct proc
                                   size_t *count)
 {
     *count = 0;
-    struct guest_r_debug debug;
-    gva_t r_debug = find_r_debug(system, process->mm);
-    if (!r_debug || !user_memory_read(system, process->mm, r_debug, &debug, sizeof(debug))) {
+    struct image image = image_of(system, process);
+    gva_t first;
+    gva_t r_debug = find_r_debug(&image);
+    if (!r_debug || !read_word(&image, r_debug, FIRST_LINK_MAP_WORD, &first)) {
         return NULL;
     }
     struct library *libraries = NULL;
     size_t capacity = 0;
     struct guest_link_map link;
     /* Checking the backward links rules out a loop. The first entry is the program itself. */
-    for (gva_t previous = 0, entry = debug.first_link_map;
-         entry && *count < MAX_LIBRARIES &&
-         user_memory_read(system, process->mm, entry, &link, sizeof(link)) &&
+    for (gva_t previous = 0, entry = first;
+         entry && *count < MAX_LIBRARIES && read_link_map(&image, entry, &link) &&
          link.previous == previous;
          previous = entry, entry = link.next) {
         if (previous) {

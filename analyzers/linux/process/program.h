@@ -25,7 +25,7 @@ char *program_path(const struct system *system, const struct process *process);
 bool program_read_vdso(const struct system *system, const struct process *process,
                        struct buffer *image);
 
-/* The rest is for 64-bit programs. This appends what /proc/PID/auxv holds. */
+/* Appends what /proc/PID/auxv holds. */
 void program_read_auxv(const struct system *system, const struct process *process,
                        struct buffer *auxv);
 
