@@ -145,8 +145,12 @@ void mirror_update(struct mirror *mirror)
     }
     /* A frame is usually unmapped before it is reused, so this settles most recalls. */
     follow_tables(space);
-    bool has_conflict = mirror_frames_take_recalls(space);
-    if (space->root && (has_conflict || space->has_unreported_loans)) {
+    bool needs_search = space->has_unreported_loans;
+    for (uint32_t number; mirror_frames_take_recall(space, &number);) {
+        mirror_tables_review_loan_at(space, mirror->frames[number].lent_at);
+        needs_search |= space->loans[number] != 0;
+    }
+    if (space->root && needs_search) {
         mirror_tables_review_loans(space->root);
     }
     space->has_unreported_loans = false;

@@ -108,12 +108,14 @@ bool mirror_frames_may_lend(const struct mirror *mirror, const uint8_t *pages, s
     return true;
 }
 
-void mirror_frames_lend(struct mirror_space *space, const uint8_t *pages, size_t size)
+void mirror_frames_lend(struct mirror_space *space, gva_t address, const uint8_t *pages,
+                        size_t size)
 {
     struct mirror *mirror = space->mirror;
     for (size_t offset = 0; offset < size; offset += GUEST_PAGE_SIZE) {
         uint32_t number = number_of(mirror, pages + offset);
         space->loans[number]++;
+        mirror->frames[number].lent_at = address + offset;
         mirror->frames[number].lent_to |= BIT(space->number);
         mirror->tlb->frames[number].is_lent = true;
         tlb_note_written(mirror->tlb, pages + offset);
@@ -132,15 +134,15 @@ void mirror_frames_take_back(struct mirror_space *space, const uint8_t *pages, s
     }
 }
 
-bool mirror_frames_take_recalls(struct mirror_space *space)
+bool mirror_frames_take_recall(struct mirror_space *space, uint32_t *number)
 {
     struct mirror *mirror = space->mirror;
-    bool has_conflict = false;
-    for (size_t i = 0; i < space->recalls.count; i++) {
-        uint32_t number = space->recalls.items[i];
-        mirror->frames[number].recalled_from &= ~BIT(space->number);
-        has_conflict |= space->loans[number] && frame_is_guarded(&mirror->tlb->frames[number]);
+    while (space->recalls.count) {
+        *number = space->recalls.items[--space->recalls.count];
+        mirror->frames[*number].recalled_from &= ~BIT(space->number);
+        if (space->loans[*number] && frame_is_guarded(&mirror->tlb->frames[*number])) {
+            return true;
+        }
     }
-    space->recalls.count = 0;
-    return has_conflict;
+    return false;
 }

@@ -23,8 +23,9 @@ void mirror_frames_remove_code(struct mirror_space *space);
 
 /* These take `size` bytes of whole pages in RAM. Lent frames count as written. */
 bool mirror_frames_may_lend(const struct mirror *mirror, const uint8_t *pages, size_t size);
-void mirror_frames_lend(struct mirror_space *space, const uint8_t *pages, size_t size);
+void mirror_frames_lend(struct mirror_space *space, gva_t address, const uint8_t *pages,
+                        size_t size);
 void mirror_frames_take_back(struct mirror_space *space, const uint8_t *pages, size_t size);
 
-/* Empties the space's recalls. Returns whether any of them is still both lent and guarded. */
-bool mirror_frames_take_recalls(struct mirror_space *space);
+/* Takes a recalled frame that is still both lent to the space and guarded, if there is one. */
+bool mirror_frames_take_recall(struct mirror_space *space, uint32_t *number);

@@ -38,6 +38,7 @@ LIST_HEAD(mirror_table_list, mirror_table);
 /* What the mirror knows of one page of RAM. Each mask has a bit for each space. */
 struct mirror_frame {
     struct mirror_table_list tables;
+    gva_t lent_at; /* most recently, in any space */
     uint16_t code_in;
     uint16_t lent_to;
     uint16_t recalled_from;

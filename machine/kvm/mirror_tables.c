@@ -8,8 +8,8 @@
 
 #define LARGE_PAGE_LEVEL 2
 
-/* A fault mirrors this many last-level tables or large pages. Each costs far less than an exit. */
-#define NEIGHBOURHOOD 16
+/* A fault mirrors this many last-level tables or large pages. A full table costs about an exit. */
+#define NEIGHBOURHOOD 8
 
 static void settle(struct mirror_table *table, unsigned slot);
 
@@ -91,7 +91,8 @@ static void set_state(struct mirror_table *table, unsigned slot, enum page_state
     if (table->states[slot] == PAGE_WRITABLE) {
         mirror_frames_take_back(table->space, bytes_of(table, slot, size), size);
     } else if (state == PAGE_WRITABLE) {
-        mirror_frames_lend(table->space, bytes_of(table, slot, size), size);
+        mirror_frames_lend(table->space, slot_start(table, slot), bytes_of(table, slot, size),
+                           size);
     }
     table->states[slot] = state;
     table->space->mirror->work++;
@@ -315,6 +316,17 @@ void mirror_tables_review_loans(struct mirror_table *table)
         } else if (child_of(table, slot)) {
             mirror_tables_review_loans(table->children[slot]);
         }
+    }
+}
+
+void mirror_tables_review_loan_at(struct mirror_space *space, gva_t address)
+{
+    struct mirror_table *table = space->root;
+    while (child_of(table, slot_of(table, address))) {
+        table = child_of(table, slot_of(table, address));
+    }
+    if (table->states[slot_of(table, address)] == PAGE_WRITABLE) {
+        review_loan(table, slot_of(table, address));
     }
 }
 

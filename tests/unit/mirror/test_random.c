@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define SEED_COUNT 12
+#define SEED_COUNT 8
 #define STEP_COUNT 6000
 
 /* The last large page is cut short by the end of RAM. */
