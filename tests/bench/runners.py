@@ -179,6 +179,8 @@ class Qemu(Runner):
         mode = self.kind.removeprefix("qemu-")
         command: Command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-nodefaults", "-no-reboot"),
+            # The guest's crc32c module needs more than QEMU's default CPU has.
+            *("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"),
             *("-icount", f"shift=auto,rr={mode},rrfile={self.log}"),
             *("-display", "none", "-serial", "stdio", "-m", str(images.guest.memory_mib)),
             *("-kernel", images.kernel, "-initrd", images.initrd, "-append", images.command_line),
