@@ -33,6 +33,10 @@ static struct sighting search(struct control *control, struct position floor,
             lookout->at_end(lookout->context);
             seen = control->sighting;
         }
+        /* A short stretch is run to its end even if the user has asked to stop. */
+        if (seen.kind == SEEN_NOTHING && control->was_interrupted) {
+            seen = (struct sighting){SEEN_INTERRUPTION, .position = end};
+        }
         end = start;
     }
     if (seen.kind == SEEN_NOTHING) {
