@@ -6,6 +6,7 @@ recount_layer(base
   file.c
   overlay.c
   escape.c
+  pages.c
   perf_map.c
   sandbox.c
 )

@@ -1,5 +1,7 @@
 #include "base/alloc.h"
 
+#include "base/pages.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +19,11 @@ static void *checked(void *memory)
 void *alloc_zeroed(size_t size)
 {
     return checked(calloc(1, size ? size : 1));
+}
+
+void *alloc_pages(size_t size)
+{
+    return checked(pages_map(size));
 }
 
 void *alloc_copy(const void *data, size_t size)

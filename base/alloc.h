@@ -11,6 +11,9 @@ void *alloc_copy(const void *data, size_t size);
 char *alloc_string(const char *text);
 char *alloc_format(const char *format, ...) PRINTF_LIKE(1, 2);
 
+/* As pages_map(). Release with pages_unmap(). */
+void *alloc_pages(size_t size);
+
 /* Resizes `array` to `count` elements. New elements are not initialised. */
 void *alloc_resize(void *array, size_t count, size_t element_size);
 

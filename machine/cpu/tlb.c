@@ -1,6 +1,7 @@
 #include "machine/cpu/tlb.h"
 
 #include "base/alloc.h"
+#include "base/pages.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -54,7 +55,8 @@ void tlb_init(struct tlb *tlb, const struct ram *ram, size_t capacity)
 {
     tlb->ram = ram;
     tlb->capacity = capacity ? max_u64(capacity, 2) : SIZE_MAX;
-    tlb->frames = alloc_zeroed(ram->size / GUEST_PAGE_SIZE * sizeof(struct frame));
+    tlb->frames_size = ram->size / GUEST_PAGE_SIZE * sizeof(struct frame);
+    tlb->frames = alloc_pages(tlb->frames_size);
     tlb->written = alloc_zeroed(ram_bitmap_words(ram) * sizeof(*tlb->written));
     for (unsigned i = 0; i < PRIVILEGE_COUNT * TLB_ENTRIES; i++) {
         clear_entry(&tlb->entries[i / TLB_ENTRIES][i % TLB_ENTRIES], i % TLB_ENTRIES);
@@ -71,7 +73,7 @@ void tlb_release(struct tlb *tlb)
         free(tlb->halves[half].fetches.items);
         free(tlb->halves[half].tables.items);
     }
-    free(tlb->frames);
+    pages_unmap(tlb->frames, tlb->frames_size);
     free(tlb->written);
 }
 

@@ -10,8 +10,8 @@
 
 #include "machine/cpu/paging.h"
 
-#define TLB_ENTRIES 4096
-#define FETCH_ENTRIES 1024
+#define TLB_ENTRIES 16384
+#define FETCH_ENTRIES 8192
 #define FRAME_WRITERS 2
 
 /* An empty tag holds a page that belongs in another entry, so that no address can match it. */
@@ -74,6 +74,7 @@ struct tlb {
         upper_root_slots[PAGING_ENTRIES / 2 / 64]; /* a bit for each that the upper half used */
     const uint64_t *root;
     struct frame *frames;
+    size_t frames_size;
     uint64_t *written; /* a bit for each frame; only those that have it allow direct stores */
     const struct ram *ram;
     size_t capacity;

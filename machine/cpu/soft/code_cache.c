@@ -1,9 +1,8 @@
 #include "machine/cpu/soft/code_cache.h"
 
-#include "base/alloc.h"
+#include "base/pages.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -44,26 +43,24 @@ struct error *code_cache_init(struct code_cache *cache, struct tlb *tlb, size_t 
 {
     size = size ? min_u64(max_u64(size, MIN_SIZE), MAX_SIZE) : DEFAULT_SIZE;
     size_t quarter = align_up(size / 4, GUEST_PAGE_SIZE);
-    cache->size = reserved + 4 * quarter;
-    void *memory = mmap(NULL, cache->size, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED) {
+    size_t code_size = reserved + 3 * quarter;
+    cache->page_capacity = size / BYTES_PER_PAGE_RECORD;
+    cache->bucket_mask = BIT(63 - __builtin_clzll(size / BYTES_PER_BUCKET)) - 1;
+    size_t buckets_size = (cache->bucket_mask + 1) * sizeof(*cache->buckets);
+    cache->size = code_size + quarter + buckets_size + cache->page_capacity * sizeof(*cache->pages);
+    cache->memory = pages_map(cache->size);
+    if (!cache->memory) {
         return error_from_errno(errno, "cannot allocate the code cache");
     }
-    cache->memory = memory;
-    if (mprotect(memory, reserved + 3 * quarter, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) {
+    if (mprotect(cache->memory, code_size, PROT_READ | PROT_WRITE | PROT_EXEC) != 0) {
         return error_from_errno(errno, "cannot make the code cache executable");
     }
-    /* Huge pages only make the guest faster, so a host that refuses them is fine. */
-    (void)madvise(memory, cache->size, MADV_HUGEPAGE);
 
     uint8_t *next = carve(&cache->hot, cache->memory + reserved, 2 * quarter);
     next = carve(&cache->cold, next, quarter);
-    carve(&cache->records, next, quarter);
-    cache->page_capacity = size / BYTES_PER_PAGE_RECORD;
-    cache->pages = alloc_resize(NULL, cache->page_capacity, sizeof(*cache->pages));
-    cache->bucket_mask = BIT(63 - __builtin_clzll(size / BYTES_PER_BUCKET)) - 1;
-    cache->buckets = alloc_zeroed((cache->bucket_mask + 1) * sizeof(*cache->buckets));
+    next = carve(&cache->records, next, quarter);
+    cache->buckets = (uint32_t *)next;
+    cache->pages = (struct code_page *)(next + buckets_size);
     cache->tlb = tlb;
     tlb->before_code_write = before_code_write;
     tlb->context = cache;
@@ -73,11 +70,7 @@ struct error *code_cache_init(struct code_cache *cache, struct tlb *tlb, size_t 
 
 void code_cache_release(struct code_cache *cache)
 {
-    if (cache->memory) {
-        munmap(cache->memory, cache->size);
-    }
-    free(cache->pages);
-    free(cache->buckets);
+    pages_unmap(cache->memory, cache->size);
 }
 
 void code_cache_reset(struct code_cache *cache)

@@ -1,5 +1,6 @@
 #include "machine/cpu/soft/engine.h"
 
+#include "base/pages.h"
 #include "base/perf_map.h"
 #include "machine/cpu/events.h"
 #include "machine/cpu/fpu/fpu.h"
@@ -14,8 +15,11 @@
 #include <string.h>
 #include <sys/mman.h>
 
-/* Below the engine: a guard page, then room for signal handlers that interrupt translated code. */
-#define SIGNAL_STACK_SIZE (256 * KIB)
+/*
+ * Below the engine: a guard page, then room for signal handlers that interrupt translated code. The
+ * guard breaks up its huge page, so the engine starts in the next.
+ */
+#define SIGNAL_STACK_SIZE HUGE_PAGE_SIZE
 #define MAPPING_SIZE (SIGNAL_STACK_SIZE + sizeof(struct engine))
 
 static struct engine *engine_of(struct cpu *cpu)
@@ -32,9 +36,8 @@ static void disarm_first_jump_entry(struct engine *engine, unsigned mode)
 struct error *engine_create(struct ram *ram, struct cpu_model model, struct cpu_tuning tuning,
                             struct cpu **cpu)
 {
-    uint8_t *mapping =
-        mmap(NULL, MAPPING_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED) {
+    uint8_t *mapping = pages_map(MAPPING_SIZE);
+    if (!mapping) {
         return error_from_errno(errno, "cannot allocate the CPU");
     }
     struct engine *engine = (struct engine *)(mapping + SIGNAL_STACK_SIZE);
@@ -76,7 +79,7 @@ void engine_destroy(struct cpu *cpu)
     perf_map_close(cpu->perf_map);
     code_cache_release(&engine->cache);
     tlb_release(&engine->mmu.tlb);
-    munmap((uint8_t *)engine - SIGNAL_STACK_SIZE, MAPPING_SIZE);
+    pages_unmap((uint8_t *)engine - SIGNAL_STACK_SIZE, MAPPING_SIZE);
 }
 
 void engine_flush(struct cpu *cpu)
