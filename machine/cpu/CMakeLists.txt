@@ -7,6 +7,7 @@ target_sources(machine PRIVATE
   checkpoint.c
   cpu.c
   decode.c
+  decode_cache.c
   mmu.c
   normalize.c
   observers.c

@@ -238,8 +238,22 @@ static void convert(const ZydisDecodedInstruction *decoded, const ZydisDecodedOp
     }
 }
 
-enum decode_result decoder_decode(const struct decoder *decoder, bool in_64bit_mode,
-                                  const uint8_t *bytes, size_t size, struct insn *insn)
+static struct insn_tail find_tail(const ZydisDecodedInstructionRaw *raw, const struct insn *insn)
+{
+    /* A shift's count decides its flags, and a fourth register is named by the immediate. */
+    bool decides_more = insn->form == FORM_SHIFT;
+    for (unsigned i = 0; i < insn->operand_count; i++) {
+        decides_more |= insn->operands[i].field == FIELD_IS4;
+    }
+    if ((raw->imm[0].size && decides_more) || raw->imm[1].size) {
+        return (struct insn_tail){0};
+    }
+    return (struct insn_tail){raw->disp.size / 8, raw->imm[0].size / 8, raw->imm[0].is_signed};
+}
+
+enum decode_result decoder_decode_with_tail(const struct decoder *decoder, bool in_64bit_mode,
+                                            const uint8_t *bytes, size_t size, struct insn *insn,
+                                            struct insn_tail *tail)
 {
     const ZydisDecoder *zydis = in_64bit_mode ? &decoder->long_mode : &decoder->compatibility_mode;
     ZydisDecoderContext context;
@@ -268,5 +282,13 @@ enum decode_result decoder_decode(const struct decoder *decoder, bool in_64bit_m
         return DECODE_INVALID;
     }
     normalize_insn(insn);
+    *tail = find_tail(&decoded.raw, insn);
     return DECODE_OK;
+}
+
+enum decode_result decoder_decode(const struct decoder *decoder, bool in_64bit_mode,
+                                  const uint8_t *bytes, size_t size, struct insn *insn)
+{
+    struct insn_tail tail;
+    return decoder_decode_with_tail(decoder, in_64bit_mode, bytes, size, insn, &tail);
 }

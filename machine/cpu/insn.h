@@ -180,6 +180,16 @@ enum decode_result {
     DECODE_NEEDS_MORE, /* runs past `size` */
 };
 
+/* The last bytes of an instruction, which give these two values and decide nothing else. */
+struct insn_tail {
+    uint8_t displacement_size;
+    uint8_t immediate_size;
+    bool is_immediate_signed;
+};
+
 void decoder_init(struct decoder *decoder, struct cpu_model model);
 enum decode_result decoder_decode(const struct decoder *decoder, bool in_64bit_mode,
                                   const uint8_t *bytes, size_t size, struct insn *insn);
+enum decode_result decoder_decode_with_tail(const struct decoder *decoder, bool in_64bit_mode,
+                                            const uint8_t *bytes, size_t size, struct insn *insn,
+                                            struct insn_tail *tail);

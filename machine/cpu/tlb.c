@@ -29,9 +29,10 @@ void index_list_add(struct index_list *list, uint32_t item)
     list->items[list->count++] = item;
 }
 
+/* Zero where it can be, so that entries need not be touched before their first use. */
 static gva_t empty_tag(unsigned index)
 {
-    return (gva_t)(index ^ (TLB_ENTRIES / 2)) << GUEST_PAGE_SHIFT;
+    return index == 0 ? GUEST_PAGE_SIZE : 0;
 }
 
 static void clear_entry(struct tlb_entry *entry, unsigned index)
@@ -58,8 +59,8 @@ void tlb_init(struct tlb *tlb, const struct ram *ram, size_t capacity)
     tlb->frames_size = ram->size / GUEST_PAGE_SIZE * sizeof(struct frame);
     tlb->frames = alloc_pages(tlb->frames_size);
     tlb->written = alloc_zeroed(ram_bitmap_words(ram) * sizeof(*tlb->written));
-    for (unsigned i = 0; i < PRIVILEGE_COUNT * TLB_ENTRIES; i++) {
-        clear_entry(&tlb->entries[i / TLB_ENTRIES][i % TLB_ENTRIES], i % TLB_ENTRIES);
+    for (unsigned privilege = 0; privilege < PRIVILEGE_COUNT; privilege++) {
+        clear_entry(&tlb->entries[privilege][0], 0);
     }
     for (unsigned i = 0; i < 2 * FETCH_ENTRIES; i++) {
         clear_fetch(listed_fetch(tlb, i));

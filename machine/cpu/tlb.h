@@ -10,7 +10,8 @@
 
 #include "machine/cpu/paging.h"
 
-#define TLB_ENTRIES 16384
+/* They reach 1 GiB, so conflicts are rare. Only those in use take room in the host's caches. */
+#define TLB_ENTRIES 262144
 #define FETCH_ENTRIES 8192
 #define FRAME_WRITERS 2
 
@@ -35,7 +36,7 @@ struct fetch_entry {
 struct frame {
     uint32_t code_page;   /* the engine's number for this frame's translations, or 0 */
     uint32_t table_start; /* of a last-level table: the address it maps, in units of 2 MiB */
-    uint16_t writers[FRAME_WRITERS]; /* the only indexes whose entries may store here directly */
+    uint32_t writers[FRAME_WRITERS]; /* the only indexes whose entries may store here directly */
     uint8_t table_level;             /* 0 unless tracked as a page table */
     bool is_aliased;                 /* tracked, and reached in more than one way */
     bool is_watched;                 /* the watcher awaits the next write */

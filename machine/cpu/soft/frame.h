@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "machine/cpu/decode_cache.h"
 #include "machine/cpu/emulate/emulate.h"
 #include "machine/cpu/mmu_engine.h"
 #include "machine/cpu/normalize.h"
@@ -160,6 +161,7 @@ struct engine {
 
     _Alignas(64) struct mmu mmu;
     _Alignas(64) struct jump_cache_entry jump_caches[MODE_COUNT][JUMP_CACHE_ENTRIES];
+    struct decode_cache decode_cache;
 };
 
 #define FRAME_OFFSET(field) ((int32_t)offsetof(struct engine, field))

@@ -74,12 +74,12 @@ static bool is_last_form(enum form form)
            form == FORM_BRANCH_HANDLER;
 }
 
-static enum decode_result plan_insn(const struct engine *engine, unsigned mode,
-                                    const uint8_t *bytes, size_t size, struct plan *plan)
+static enum decode_result plan_insn(struct engine *engine, unsigned mode, const uint8_t *bytes,
+                                    size_t size, struct plan *plan)
 {
     struct insn *insn = &plan->insns[plan->count];
-    enum decode_result result =
-        decoder_decode(&engine->decoder, !(mode & MODE_32BIT), bytes, size, insn);
+    enum decode_result result = decode_cache_decode(&engine->decode_cache, &engine->decoder,
+                                                    !(mode & MODE_32BIT), bytes, size, insn);
     if (result != DECODE_OK) {
         return result;
     }
@@ -91,8 +91,8 @@ static enum decode_result plan_insn(const struct engine *engine, unsigned mode,
     return DECODE_OK;
 }
 
-static enum decode_result plan_across_pages(const struct engine *engine,
-                                            const struct source *source, struct plan *plan)
+static enum decode_result plan_across_pages(struct engine *engine, const struct source *source,
+                                            struct plan *plan)
 {
     uint8_t bytes[2 * X86_MAX_INSTRUCTION_SIZE];
     size_t first_size = page_remaining(source->rip);
@@ -104,7 +104,7 @@ static enum decode_result plan_across_pages(const struct engine *engine,
     return plan_insn(engine, source->mode, bytes, first_size + X86_MAX_INSTRUCTION_SIZE, plan);
 }
 
-static enum decode_result plan_block(const struct engine *engine, const struct source *source,
+static enum decode_result plan_block(struct engine *engine, const struct source *source,
                                      struct plan *plan)
 {
     const uint8_t *bytes = code_cache_bytes(&engine->cache, source->key) + page_offset(source->rip);

@@ -12,6 +12,7 @@ recount_unit_test(cpu_differential
     random.c
     rig.c
     snippet.c
+    test_decode_cache.c
     test_floating_point.c
     test_forms.c
     test_garbage.c

@@ -18,6 +18,7 @@ struct options {
 /* Each returns how many of its tests failed. */
 int run_form_tests(struct options *options);
 int run_sequence_tests(struct options *options);
+int run_decode_cache_tests(struct options *options);
 int run_garbage_tests(struct options *options);
 int run_trap_tests(void);
 int run_floating_point_tests(void);
