@@ -4,6 +4,7 @@
 #include "machine/cpu/mmu_engine.h"
 #include "machine/cpu/observers.h"
 #include "machine/cpu/soft/engine.h"
+#include "machine/kvm/kvm.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -26,6 +27,7 @@ struct error *cpu_create(struct ram *ram, const struct cpu_board *board, struct 
 void cpu_destroy(struct cpu *cpu)
 {
     if (cpu) {
+        kvm_destroy(cpu->kvm);
         observers_destroy(cpu->observers);
         engine_destroy(cpu);
     }
@@ -153,19 +155,27 @@ bool cpu_peek_translate(const struct cpu *cpu, uint64_t cr3, gva_t address, gpa_
     return true;
 }
 
+static void breakpoints_changed(struct cpu *cpu, gva_t address)
+{
+    engine_breakpoints_changed(cpu, address);
+    if (cpu->kvm) {
+        kvm_breakpoints_changed(cpu->kvm, address);
+    }
+}
+
 void cpu_add_breakpoint(struct cpu *cpu, gva_t address)
 {
     if (!observers_may_break(cpu->observers, address)) {
         engine_forget(cpu, address);
     }
     observers_add_breakpoint(cpu->observers, address);
-    engine_breakpoints_changed(cpu, address);
+    breakpoints_changed(cpu, address);
 }
 
 void cpu_remove_breakpoint(struct cpu *cpu, gva_t address)
 {
     observers_remove_breakpoint(cpu->observers, address);
-    engine_breakpoints_changed(cpu, address);
+    breakpoints_changed(cpu, address);
 }
 
 void cpu_add_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum access access)
@@ -199,18 +209,18 @@ size_t cpu_watch_hits(const struct cpu *cpu, const struct watch_hit **hits)
 
 struct error *cpu_add_kvm(struct cpu *cpu, struct kvm_settings settings)
 {
-    (void)cpu;
-    (void)settings;
-    return error_new(ERROR_FAILED, "this version has no kvm engine");
+    struct error *error = kvm_self_test(cpu->model, settings.address_seed);
+    return error ? error : kvm_create(cpu, settings, &cpu->kvm);
 }
 
 struct cpu_statistics cpu_statistics(const struct cpu *cpu)
 {
-    (void)cpu;
-    return (struct cpu_statistics){0};
+    return cpu->kvm ? kvm_statistics(cpu->kvm) : (struct cpu_statistics){0};
 }
 
 void cpu_kick(struct cpu *cpu)
 {
-    (void)cpu;
+    if (cpu->kvm) {
+        kvm_kick(cpu->kvm);
+    }
 }

@@ -72,6 +72,9 @@ struct cpu_statistics {
     uint64_t kvm_exits[KVM_CAUSE_COUNT];
 };
 
+/* A `switch_seed` with which the `kvm` engine runs all that it can. */
+#define SWITCH_SEED_ALWAYS UINT64_MAX
+
 struct kvm_settings {
     uint64_t address_seed; /* a secret: it hides translated code from the guest */
     uint64_t

@@ -2,6 +2,7 @@
 #include "machine/cpu/emulate/deliver.h"
 #include "machine/cpu/events.h"
 #include "machine/cpu/soft/engine.h"
+#include "machine/kvm/kvm.h"
 
 static void count_delivery(struct cpu *cpu)
 {
@@ -24,6 +25,9 @@ static void take_fault(struct cpu *cpu)
     /* The instruction did not happen, so neither did its accesses. */
     cpu->pending_debug = 0;
     cpu->observers->hit_count = 0;
+    if (cpu->kvm) {
+        kvm_note_fault(cpu->kvm);
+    }
     deliver_fault(cpu, cpu->fault);
     count_delivery(cpu);
 }
@@ -112,18 +116,21 @@ static void step(struct cpu *cpu)
 }
 
 /* Returns whether the engine needs the next instruction to be stepped. */
-static bool advance(struct cpu *cpu, struct position limit, bool must_step)
+static bool advance(struct cpu *cpu, bool must_step)
 {
-    if (must_step || events_need_stepping(cpu) || cpu->position.branches == limit.branches) {
+    if (must_step || events_need_stepping(cpu) || cpu->position.branches == cpu->limit.branches) {
         step(cpu);
         return false;
     }
     /* RF ends with the next instruction, and nothing can see it before then. */
     cpu->rflags &= ~FLAG_RF;
-    return !engine_run(cpu, limit.branches);
+    if (cpu->kvm && cpu->cpl == 3) {
+        return !kvm_run(cpu->kvm, &cpu->limit.branches);
+    }
+    return !engine_run(cpu, cpu->limit.branches);
 }
 
-static enum cpu_exit run(struct cpu *cpu, struct position limit)
+static enum cpu_exit run(struct cpu *cpu)
 {
     struct position start = cpu->position;
     bool must_step = false;
@@ -138,7 +145,7 @@ static enum cpu_exit run(struct cpu *cpu, struct position limit)
             cpu->exit_requested = false;
             return CPU_EXIT_REQUESTED;
         }
-        if (!position_before(cpu->position, limit)) {
+        if (!position_before(cpu->position, cpu->limit)) {
             return CPU_EXIT_LIMIT;
         }
         if (cpu->position.steps >= LONG_RUN_STEPS && position_before(start, cpu->position)) {
@@ -162,7 +169,7 @@ static enum cpu_exit run(struct cpu *cpu, struct position limit)
         if (reaches_breakpoint(cpu)) {
             return CPU_EXIT_BREAKPOINT;
         }
-        must_step = advance(cpu, limit, must_step);
+        must_step = advance(cpu, must_step);
     }
 }
 
@@ -170,12 +177,16 @@ enum cpu_exit cpu_run(struct cpu *cpu, struct position limit)
 {
     jmp_buf fault_handler;
     cpu->fault_handler = &fault_handler;
+    cpu->limit = limit;
     cpu->observers->hit_count = 0;
     if (_setjmp(fault_handler)) {
         take_fault(cpu);
     }
-    enum cpu_exit exit = run(cpu, limit);
+    enum cpu_exit exit = run(cpu);
     engine_settle(cpu);
+    if (cpu->kvm && exit == CPU_EXIT_LIMIT) {
+        kvm_forget_kick(cpu->kvm);
+    }
     cpu->fault_handler = NULL;
     return exit;
 }

@@ -118,6 +118,8 @@ struct cpu {
     gva_t next_rip;
     bool branched;
 
+    struct position limit; /* of this run. An overrun moves it */
+
     /* Faults. */
     jmp_buf *fault_handler;
     struct fault fault;
@@ -127,6 +129,7 @@ struct cpu {
     struct ram *ram;
     struct mmu *mmu;
     struct observers *observers;
+    struct kvm_engine *kvm;    /* or NULL */
     struct perf_map *perf_map; /* NULL unless the tuning asks for one */
     bool exit_requested;
 };

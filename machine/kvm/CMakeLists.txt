@@ -1,10 +1,24 @@
 target_sources(machine PRIVATE
+  binding.c
+  graph.c
+  kvm.c
   mirror.c
   mirror_frames.c
   mirror_tables.c
   page_tables.c
+  policy.c
+  routines.S
+  self_test.c
+  self_test_program.S
+  stay.c
+  store.c
+  translator.c
   vm.c
   vm_descriptors.c
   vm_device.c
   vm_stubs.S
+  write_branch.c
+  write_entry.c
+  write_flags.c
+  write_insn.c
 )

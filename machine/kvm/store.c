@@ -1,0 +1,220 @@
+#include "machine/kvm/store.h"
+
+#include "base/alloc.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define CODE_SIZE (16 * MIB)
+#define MAX_LABELS (CODE_SIZE / 64)
+#define MAX_LINKS (CODE_SIZE / 128)
+#define MAX_SITES (CODE_SIZE / 12)
+#define BUCKET_BITS 16
+
+/* More than the translation of one page takes, with up to an instruction for each byte. */
+#define PAGE_CODE_ROOM (256 * GUEST_PAGE_SIZE)
+#define PAGE_RECORD_ROOM (8 * GUEST_PAGE_SIZE)
+/* The entry that each waiting link may need, when its label is written. */
+#define LINK_CODE_ROOM 48
+
+/* A target outside the lower half makes a 32-bit index that is beyond the table, and faults. */
+#define DISPATCH_SIZE (DISPATCH_SLOTS * sizeof(uint64_t))
+#define DISPATCH_REACH (BIT(32) * sizeof(uint64_t))
+_Static_assert((VM_SPACE_COUNT + 1) * DISPATCH_REACH <= VM_REGION_SIZE, "the tables must fit");
+
+static uint64_t dispatch_offset(size_t space)
+{
+    return (space + 1) * DISPATCH_REACH;
+}
+
+static size_t routines_size(void)
+{
+    return (uintptr_t)kvm_routines_end - (uintptr_t)kvm_routines;
+}
+
+void store_init(struct store *store, struct vm *vm)
+{
+    *store = (struct store){
+        .vm = vm,
+        .frame = vm_map_private(vm, 0, KVM_FRAME_SIZE, VM_WRITABLE),
+        .code = vm_map_private(vm, KVM_FRAME_SIZE, CODE_SIZE, VM_EXECUTABLE),
+        .buckets = alloc_resize(NULL, BIT(BUCKET_BITS), sizeof(*store->buckets)),
+        .labels = alloc_resize(NULL, MAX_LABELS, sizeof(*store->labels)),
+        .links = alloc_resize(NULL, MAX_LINKS, sizeof(*store->links)),
+        .sites = alloc_resize(NULL, MAX_SITES, sizeof(*store->sites)),
+    };
+    for (size_t i = 0; i < VM_SPACE_COUNT; i++) {
+        store->spaces[i] = (struct store_space){
+            .dispatch = vm_map_private(vm, dispatch_offset(i), DISPATCH_SIZE, VM_READ_ONLY),
+            .chain_ends = alloc_resize(NULL, DISPATCH_SLOTS, sizeof(uint32_t)),
+        };
+    }
+    store->frame->yield = vm_yield_address(vm);
+    memcpy(store->code, kvm_routines, routines_size());
+    store_reset(store);
+}
+
+void store_release(struct store *store)
+{
+    for (size_t i = 0; i < VM_SPACE_COUNT; i++) {
+        free(store->spaces[i].chain_ends);
+    }
+    free(store->buckets);
+    free(store->labels);
+    free(store->links);
+    free(store->sites);
+}
+
+void store_reset(struct store *store)
+{
+    for (size_t i = 0; i < VM_SPACE_COUNT; i++) {
+        store->spaces[i].identity = 0;
+    }
+    memset(store->buckets, 0, BIT(BUCKET_BITS) * sizeof(*store->buckets));
+    store->free.at = store->code + routines_size();
+    store->last_identity = 0;
+    store->label_count = 1;
+    store->link_count = 1;
+    store->site_count = 0;
+}
+
+/* Where a slot's chain ends. Which routine it is tells what kind of entry was sought. */
+static uint32_t miss_offset(const struct store *store, unsigned slot)
+{
+    size_t size =
+        ((uintptr_t)kvm_routines_end - (uintptr_t)kvm_routine_misses) / MISS_ROUTINE_COUNT;
+    return store_routine(store, kvm_routine_misses) - store->code +
+           slot % MISS_ROUTINE_COUNT * size;
+}
+
+enum entry store_missed_entry(gva_t target, unsigned reason)
+{
+    return ENTRY_RETURN + (reason - REASON_MISS - target) % MISS_ROUTINE_COUNT;
+}
+
+void store_select(struct store *store, unsigned space, bool is_stale)
+{
+    store->space = &store->spaces[space];
+    if (store->space->identity && !is_stale) {
+        return;
+    }
+    store->space->identity = ++store->last_identity;
+    uint64_t code = store_code_address(store, 0);
+    for (unsigned slot = 0; slot < DISPATCH_SLOTS; slot++) {
+        store->space->dispatch[slot] = code + miss_offset(store, slot);
+    }
+    memset(store->space->chain_ends, 0, DISPATCH_SLOTS * sizeof(uint32_t));
+}
+
+bool store_has_room(const struct store *store)
+{
+    size_t code_room = PAGE_CODE_ROOM + 2 * GUEST_PAGE_SIZE * LINK_CODE_ROOM;
+    return store_offset(store) + code_room <= CODE_SIZE &&
+           store->label_count + PAGE_RECORD_ROOM <= MAX_LABELS &&
+           store->link_count + PAGE_RECORD_ROOM <= MAX_LINKS &&
+           store->site_count + PAGE_RECORD_ROOM <= MAX_SITES && store->last_identity < INT32_MAX;
+}
+
+uint64_t store_code_address(const struct store *store, uint32_t offset)
+{
+    return vm_region(store->vm) + KVM_FRAME_SIZE + offset;
+}
+
+uint64_t store_dispatch_address(const struct store *store)
+{
+    return vm_region(store->vm) + dispatch_offset(store->space - store->spaces);
+}
+
+bool store_is_dispatch_guard(const struct store *store, uint64_t address)
+{
+    return address - store_dispatch_address(store) < DISPATCH_REACH;
+}
+
+static uint32_t *bucket_of(const struct store *store, gva_t rip)
+{
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
+    return &store->buckets[(rip + store->space->identity) * golden_ratio >> (64 - BUCKET_BITS)];
+}
+
+static struct label *find_any(const struct store *store, gva_t rip)
+{
+    for (uint32_t number = *bucket_of(store, rip); number;) {
+        struct label *label = &store->labels[number];
+        if (label->rip == rip && label->owner == store->space->identity) {
+            return label;
+        }
+        number = label->next;
+    }
+    return NULL;
+}
+
+struct label *store_find(const struct store *store, gva_t rip)
+{
+    struct label *label = find_any(store, rip);
+    return label && label->entries[ENTRY_BODY] ? label : NULL;
+}
+
+struct label *store_label(struct store *store, gva_t rip)
+{
+    struct label *label = find_any(store, rip);
+    if (!label) {
+        uint32_t *bucket = bucket_of(store, rip);
+        label = &store->labels[store->label_count];
+        *label = (struct label){.rip = rip, .owner = store->space->identity, .next = *bucket};
+        *bucket = store->label_count++;
+    }
+    return label;
+}
+
+void store_add_waiting(struct store *store, struct label *label, struct jump jump, enum entry entry)
+{
+    store->links[store->link_count] = (struct waiting_link){jump, entry, label->waiting};
+    label->waiting = store->link_count++;
+}
+
+/*
+ * A new entry goes to the end of its chain, since those that were needed first are needed most. One
+ * that replaces another goes to the front: it follows a call, where the host predicts the return.
+ */
+void store_publish(struct store *store, struct label *label, enum entry entry, const uint8_t *start,
+                   struct jump onwards)
+{
+    unsigned slot = (label->rip + entry - ENTRY_RETURN) % DISPATCH_SLOTS;
+    uint64_t *first = &store->space->dispatch[slot];
+    uint32_t *chain_end = &store->space->chain_ends[slot];
+    bool is_replacement = label->entries[entry];
+    label->entries[entry] = start - store->code;
+    if (is_replacement || !*chain_end) {
+        asm_set_target(onwards, store->code + (*first - store_code_address(store, 0)));
+        *first = store_code_address(store, label->entries[entry]);
+    } else {
+        asm_set_target(onwards, store->code + miss_offset(store, slot));
+        asm_set_target((struct jump){store->code + *chain_end}, start);
+    }
+    if (!is_replacement) {
+        *chain_end = onwards.displacement - store->code;
+    }
+}
+
+struct guest_site *store_add_site(struct store *store, struct guest_site site)
+{
+    site.offset = store_offset(store);
+    store->sites[store->site_count] = site;
+    return &store->sites[store->site_count++];
+}
+
+const struct guest_site *store_find_site(const struct store *store, uint64_t address)
+{
+    uint64_t offset = address - store_code_address(store, 0);
+    size_t low = 0;
+    size_t high = store->site_count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (store->sites[middle].offset <= offset) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    return low && offset < store_offset(store) ? &store->sites[low - 1] : NULL;
+}
