@@ -154,6 +154,10 @@ bool page_tables_map(struct page_tables *tables, unsigned space, gva_t address,
     unsigned level = mapping.size == VM_LARGE_PAGE_SIZE;
     assert(mapping.size == entry_span(level) && (address | mapping.frame) % mapping.size == 0);
     assert(address < VM_LOWER_HALF_SIZE && ram_at(tables->ram, mapping.frame, mapping.size));
+    if (address + mapping.size == VM_LOWER_HALF_SIZE) {
+        page_tables_unmap(tables, space, address, mapping.size);
+        return true;
+    }
     uint64_t *entry = make_path(tables, space, address, level);
     if (!entry) {
         return false;

@@ -29,6 +29,9 @@ struct page_tables *vm_page_tables(struct vm *vm);
 /*
  * Maps a page at `address`, a multiple of its size, in place of every page that it overlaps.
  * Returns false if the tables have run out: clear a space, and try again.
+ *
+ * The last page of the lower half stays vacant, as it does in Linux. A store that crosses its end
+ * raises #GP, which PVM passes to KVM's emulator, which would write the first part.
  */
 bool page_tables_map(struct page_tables *tables, unsigned space, gva_t address,
                      struct vm_mapping mapping) MUST_CHECK;

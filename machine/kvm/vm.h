@@ -5,8 +5,10 @@
  * upper halves are all alike: VM_REGION_SIZE bytes at a random address are the caller's to fill
  * with vm_map_private(), and the rest is not accessible from ring 3. One thread uses a VM.
  *
- * RSP must stay canonical. While it is not, PVM may pass ring 3's instructions to KVM's emulator,
- * which raises #UD for many, and writes the first part of a store that crosses into a bad page.
+ * PVM passes some of ring 3's instructions to KVM's emulator, which is not exact (docs/kvm-vm.md):
+ * - Any, while RSP is not canonical. It must stay canonical.
+ * - Those that raise #GP or #SS. They may report another vector, and a VEX non-temporal move may
+ *   ignore its misalignment, so do not run those.
  */
 #pragma once
 

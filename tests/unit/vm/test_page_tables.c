@@ -34,12 +34,24 @@ static void all_of_ram_can_be_mapped(void **state)
     struct rig *rig = start(state);
     const gpa_t frames[] = {0, RAM_HOLE_START - PAGE, RAM_HOLE_END,
                             ram_address_of(FIXTURE_RAM_SIZE - PAGE)};
-    const gva_t addresses[] = {0, VM_LOWER_HALF_SIZE - PAGE, 4 * GIB, DATA};
+    const gva_t addresses[] = {0, VM_LOWER_HALF_SIZE - 2 * PAGE, 4 * GIB, DATA};
     for (size_t i = 0; i < ARRAY_SIZE(frames); i++) {
         rig_map(rig, addresses[i], frames[i], PAGE, true);
         rig->context->gpr[RAX] = 1 + i;
         expect_yield(rig_run(rig, program_store, addresses[i] + PAGE - 8));
         assert_int_equal(*fixture_word(rig, frames[i] + PAGE - 8), 1 + i);
+    }
+}
+
+static void a_store_across_the_end_of_the_lower_half_writes_nothing(void **state)
+{
+    struct rig *rig = start(state);
+    const uint64_t sizes[] = {PAGE, LARGE};
+    for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
+        rig_map(rig, VM_LOWER_HALF_SIZE - sizes[i], 0, sizes[i], true);
+        rig->context->gpr[RAX] = UINT64_MAX;
+        assert_int_equal(rig_run(rig, program_store, VM_LOWER_HALF_SIZE - 3).kind, VM_FAULTED);
+        assert_int_equal(*fixture_word(rig, sizes[i] - sizeof(uint64_t)), 0);
     }
 }
 
@@ -193,8 +205,11 @@ static void random_edits_match_a_model(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        VM_TEST(all_of_ram_can_be_mapped),        VM_TEST(rights_change_both_ways),
-        VM_TEST(batches_of_any_size_take_effect), VM_TEST(tables_run_out_and_come_back_empty),
+        VM_TEST(all_of_ram_can_be_mapped),
+        VM_TEST(a_store_across_the_end_of_the_lower_half_writes_nothing),
+        VM_TEST(rights_change_both_ways),
+        VM_TEST(batches_of_any_size_take_effect),
+        VM_TEST(tables_run_out_and_come_back_empty),
         VM_TEST(random_edits_match_a_model),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
