@@ -127,6 +127,22 @@ static struct error *start_processor(struct vm *vm)
     return vm_device_set_system_registers(&vm->device, &vm->ring0);
 }
 
+/* With no IDT a fault in the stubs ends the run. With one, it would recur for ever. */
+static struct error *try_stubs(struct vm *vm)
+{
+    uint16_t idt_limit = vm->ring0.idt.limit;
+    vm->ring0.idt.limit = 0;
+    vm->mailbox->context.rip = vm_yield_address(vm);
+    struct vm_exit exit = vm_run(vm, 0);
+    vm->ring0.idt.limit = idt_limit;
+    vm->needs_ring0 = true;
+    if (exit.kind != VM_YIELDED) {
+        return error_new(ERROR_FAILED, "KVM cannot run code in ring 3 (exit reason %u)",
+                         vm->device.run->exit_reason);
+    }
+    return NULL;
+}
+
 struct error *vm_create(const struct ram *ram, uint64_t seed, struct vm **vm)
 {
     struct vm *created = alloc_zeroed(sizeof(*created));
@@ -141,6 +157,9 @@ struct error *vm_create(const struct ram *ram, uint64_t seed, struct vm **vm)
     }
     if (!error) {
         error = start_processor(created);
+    }
+    if (!error) {
+        error = try_stubs(created);
     }
     if (error) {
         vm_destroy(created);

@@ -109,7 +109,8 @@ static void fill_tables(struct descriptors *tables, gva_t stubs)
 
     tables->entry_frame.rip = stubs + STUB_ENTER;
     tables->entry_frame.cs = USER_CODE;
-    tables->entry_frame.rflags = FLAG_FIXED;
+    /* STUB_PORT is allowed twice over: PVM ignores IOPL, and QEMU a busy task's bitmap. */
+    tables->entry_frame.rflags = FLAG_FIXED | FLAG_IOPL;
     tables->entry_frame.ss = USER_DATA;
 }
 

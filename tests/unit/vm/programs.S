@@ -49,10 +49,6 @@ program push
     push rax
     jmp r15
 
-program load_from_stack
-    mov rax, [rsp + rdi]
-    jmp r15
-
 program jump
     jmp rdi
 

@@ -5,9 +5,8 @@
 
 typedef const uint8_t program_code[];
 extern program_code program_yield, program_change_all, program_load, program_store, program_add,
-    program_store_vector, program_load_segments, program_push, program_load_from_stack,
-    program_jump, program_divide, program_divide_floats, program_undefined, program_halt,
-    program_wait, program_sum;
+    program_store_vector, program_load_segments, program_push, program_jump, program_divide,
+    program_divide_floats, program_undefined, program_halt, program_wait, program_sum;
 
 struct rig {
     struct ram ram;

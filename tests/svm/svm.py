@@ -1,0 +1,132 @@
+"""Tests the kvm engine on Linux's own kvm-amd, inside QEMU's emulation of AMD-V.
+
+Each check runs with nested paging, and again with KVM's shadow page tables.
+"""
+
+import argparse
+import json
+import shlex
+import signal
+import sys
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from guestkit.debian import KERNEL_PACKAGES
+from guestkit.images import BEGIN_MARKER, END_MARKER, Guest, Images, assemble
+from guestkit.session import Session
+from guestkit.tools import GuestError, exit_on_failure, run_tool
+
+BUILD = Path(__file__).resolve().parents[2] / "build"
+RECOUNT = str(BUILD / "recount")
+TIMEOUT_SECONDS = 3600
+NESTED_PAGING = {"nested": 1, "shadow": 0}
+
+# Stays in user mode for long enough to be moved to KVM, in two processes.
+WORKLOAD = "seq 20000 | awk '{ sum += $1 } END { print \"sum\", sum }'"
+WORKLOAD_OUTPUT = f"sum {sum(range(20001))}"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    program: str
+    script: str
+    files: Mapping[str, Path] = field(default_factory=dict)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="scripts/test-svm", description=__doc__)
+    add = parser.add_argument
+    add("--tests", metavar="REGEX", default="kvm", help="CTest's tests; default: %(default)s")
+    add("--no-linux", action="store_true", help="do not record and replay a Linux guest")
+    add("--paging", choices=NESTED_PAGING, help="only this kind")
+    add("--kernel", choices=KERNEL_PACKAGES, default=Guest.kernel, help="default: %(default)s")
+    return parser.parse_args()
+
+
+def unit_checks(pattern: str) -> list[Check]:
+    listing = run_tool("ctest", "--test-dir", BUILD, "--show-only=json-v1", "-R", pattern)
+    checks = []
+    for test in json.loads(listing)["tests"]:
+        if "command" not in test:
+            raise GuestError(f"{test['name']} has not been built")
+        properties = {entry["name"]: entry["value"] for entry in test["properties"]}
+        command = ["env", *properties.get("ENVIRONMENT", []), *test["command"]]
+        checks.append(Check(test["name"], test["command"][0], shlex.join(command)))
+    return checks
+
+
+def linux_check(directory: Path) -> Check:
+    """Records with kvm, and replays with each engine."""
+    images = assemble(Guest(script=WORKLOAD, memory_mib=128), directory)
+    record = [RECOUNT, "record", *images.arguments(), "--no-reboot", "-o", "/tmp/linux.rec"]
+    steps = [
+        "rm -f /tmp/linux.rec",
+        f"{shlex.join(record)} --engine kvm </dev/null >/tmp/console",
+        f"grep '{WORKLOAD_OUTPUT}' /tmp/console",
+        f"{shlex.quote(RECOUNT)} info /tmp/linux.rec",
+    ]
+    for engine in ("kvm", "soft"):
+        replay = shlex.join([RECOUNT, "replay", "/tmp/linux.rec", "--engine", engine])
+        steps += [f"{replay} >/tmp/replayed", "cmp /tmp/console /tmp/replayed"]
+    files = {str(path): path for path in (images.kernel, images.initrd)}
+    return Check("linux", RECOUNT, " && ".join(steps), files)
+
+
+def host_guest(checks: list[Check], pagings: list[str], kernel: str) -> Guest:
+    lines = ["cp /lib/modules/*-kvm_amd.ko /tmp/kvm_amd.ko", "failures=0"]
+    for paging in pagings:
+        lines += ["rmmod kvm_amd", f"insmod /tmp/kvm_amd.ko npt={NESTED_PAGING[paging]}"]
+        # Without the device, the tests would skip themselves and pass.
+        lines += ["test -c /dev/kvm"]
+        for check in checks:
+            title = f"{check.name}, {paging} paging"
+            failed = f"echo 'svm: FAILED: {title}'; failures=1"
+            lines += [f"if {check.script}; then echo 'svm: passed: {title}'; else {failed}; fi"]
+    return Guest(
+        script="\n".join([*lines, "exit $failures"]),
+        kernel=kernel,
+        files={name: path for check in checks for name, path in check.files.items()},
+        host_programs=sorted({check.program for check in checks}),
+        modules=["kvm_amd"],
+        memory_mib=2048,
+    )
+
+
+def run(images: Images) -> bool:
+    """Shows the guest's console, and returns whether all went well."""
+    command: list[str | Path] = [
+        *("qemu-system-x86_64", "-accel", "tcg", "-cpu", "max,vendor=AuthenticAMD"),
+        *("-nodefaults", "-no-reboot", "-display", "none", "-serial", "stdio"),
+        *("-m", str(images.guest.memory_mib), "-kernel", images.kernel, "-initrd", images.initrd),
+        *("-append", images.command_line),
+    ]
+    with Session(command, TIMEOUT_SECONDS) as session:
+        session.expect(BEGIN_MARKER)
+        while not (line := session.expect(END_MARKER + rb"|([^\n]*)\r\n"))[1]:
+            print(line[3].decode(errors="replace"), flush=True)
+    status, taint = int(line[1]), int(line[2])
+    if taint:
+        print(f"svm: FAILED: the kernel is tainted ({taint})")
+    return status == 0 and taint == 0
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    # Leaves through the clean-up that ends QEMU.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    pagings = [arguments.paging] if arguments.paging else list(NESTED_PAGING)
+    with exit_on_failure("test-svm"), tempfile.TemporaryDirectory() as scratch:
+        checks = unit_checks(arguments.tests)
+        if not arguments.no_linux:
+            checks.append(linux_check(Path(scratch) / "inner"))
+        if not checks:
+            raise GuestError(f"no test matches {arguments.tests}")
+        guest = host_guest(checks, pagings, arguments.kernel)
+        if not run(assemble(guest, Path(scratch) / "outer")):
+            sys.exit("test-svm: some checks failed")
+
+
+main()
