@@ -9,6 +9,7 @@ import shutil
 
 import pytest
 
+from gdb_driver import WHERE, debug, position_in
 from guestkit.busy import record_busy
 from guestkit.probe import Probe
 from harness import BUILD, FAILED, RECOUNT, TRUNCATED, USAGE, Recording, recount, script_output
@@ -81,6 +82,18 @@ def test_every_form_of_position_starts_at_the_same_place(busy, index):
     after = recount("replay", busy.path, "--at", position, "--cache-dir", cache)
     assert before.stdout + after.stdout == busy.console
     assert digests(after.stderr) == digests(said) != []
+
+
+def test_gdb_finds_the_same_state_with_and_without_checkpoints(busy, index):
+    """One visit runs from the start, and the other goes back from the end through the cache."""
+    end = int(busy.info()["branches"])
+    visit = [f"monitor goto {end * 3 // 4}", "maintenance packet g", "x/32gx $sp"]
+    *first, ending, ended_at = debug(busy.path, [*visit, "continue", WHERE], "--no-cache")
+    again = debug(busy.path, visit, "--at", "end", "--cache-dir", index[0])
+    assert position_in(first[0]) == (end * 3 // 4, 0)
+    assert again == first
+    assert ending.strip().startswith("No more reverse-execution history")
+    assert position_in(ended_at)[0] == end
 
 
 def test_a_damaged_cache_changes_nothing(busy, index, lab):

@@ -203,6 +203,25 @@ def test_writes_are_refused_with_a_pointer_to_resume(bare):
     assert values == ["$1 = 0\n", "$2 = 0\n"]
 
 
+def test_the_guest_goes_live_from_where_gdb_stopped(bare):
+    *_, stop = bare.debug(["break *spun", "continue", WHERE])
+    position = "{}+{}".format(*position_in(stop))
+    assert recount("replay", bare.path, "--until", position).text == "$"
+    assert recount("resume", bare.path, "--at", position).text == "!"
+
+
+def test_malformed_and_oversized_packets_get_an_error(bare):
+    """tests/unit/replayer/test_gdb_packets.c has the fuzzer."""
+    packets = ["m", "mzz,1", "m0," + "f" * 20, "Z0,1", "pffff", "qRcmd,6", "vCont;?"]
+    packets.append("m" + "0" * 70_000 + "200000,1")
+    *replies, _, stop = bare.debug(
+        [*(f"maintenance packet {each}" for each in packets), "break *awake", "continue"]
+    )
+    for reply in replies:
+        assert 'received: "E' in reply, reply[-200:]
+    assert "Breakpoint 1, awake" in stop
+
+
 def test_both_ends_leave_the_way_back_open(bare):
     outputs = bare.debug(
         [

@@ -41,7 +41,7 @@ def _match(shown, output):
 
 
 def play(document, paths, shell):
-    """Returns (command, output) for each command. `paths` maps the document's files to real ones."""
+    """Returns (command, output) for each. `paths` maps the document's files to real ones."""
     numbers = {}
     played = []
     for session in _sessions(document):
