@@ -177,11 +177,13 @@ class Qemu(Runner):
     def prepare(self) -> Command:
         images = self.setup.images
         mode = self.kind.removeprefix("qemu-")
+        # With `auto`, a disk request can wait a second for a halted guest's clock to move.
+        shift = "2" if images.disks else "auto"
         command: Command = [
             *("qemu-system-x86_64", "-accel", "tcg", "-nodefaults", "-no-reboot"),
             # The guest's crc32c module needs more than QEMU's default CPU has.
             *("-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"),
-            *("-icount", f"shift=auto,rr={mode},rrfile={self.log}"),
+            *("-icount", f"shift={shift},rr={mode},rrfile={self.log}"),
             *("-display", "none", "-serial", "stdio", "-m", str(images.guest.memory_mib)),
             *("-kernel", images.kernel, "-initrd", images.initrd, "-append", images.command_line),
         ]

@@ -106,7 +106,7 @@ _DEBIAN = {
         between=("*Rendering...*", "'Render Statistics'"),
         check="tail -c $((640 * n * 3)) image.ppm | cksum",
     ),
-    "gzip": _compressor("gzip", 33_000),
+    "gzip": _compressor("gzip --no-name", 33_000),
     "xz": _compressor("xz -T1", 4500),
     "python": Workload(
         130,
