@@ -39,7 +39,9 @@ class Check:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/test-svm", description=__doc__)
     add = parser.add_argument
-    add("--tests", metavar="REGEX", default="kvm", help="CTest's tests; default: %(default)s")
+    add(
+        "--tests", metavar="REGEX", default="kvm|mirror", help="CTest's tests; default: %(default)s"
+    )
     add("--no-linux", action="store_true", help="do not record and replay a Linux guest")
     add("--paging", choices=NESTED_PAGING, help="only this kind")
     add("--kernel", choices=KERNEL_PACKAGES, default=Guest.kernel, help="default: %(default)s")

@@ -64,6 +64,8 @@ static void rights_change_both_ways(void **state)
         expect_load(rig, DATA, MARKED);
         struct vm_exit exit = rig_run(rig, program_store, DATA);
         assert_int_equal(exit.kind, is_writable ? VM_YIELDED : VM_FAULTED);
+        /* A fault drops the page from the TLB, so bring it back before the next change. */
+        expect_load(rig, DATA, MARKED);
     }
 }
 
@@ -86,18 +88,24 @@ static void batches_of_any_size_take_effect(void **state)
     }
 }
 
+/* Those at both ends, which meet the same tables again whichever way round they are reused. */
+static uint64_t next_sample(uint64_t index, uint64_t count)
+{
+    const uint64_t at_each_end = 100;
+    return index == at_each_end ? count - at_each_end : index + 1;
+}
+
 static void tables_run_out_and_come_back_empty(void **state)
 {
     struct rig *rig = start(state);
     const struct vm_mapping mapping = {.frame = MARKED, .size = PAGE};
-    const uint64_t sampled = 64;
     uint64_t count = 0;
     while (page_tables_map(rig->tables, 0, count * LARGE, mapping)) {
         count++;
     }
     assert_in_range(count, VM_TABLE_COUNT * 99 / 100, VM_TABLE_COUNT);
     assert_false(page_tables_map(rig->tables, 1, 0, mapping));
-    for (uint64_t i = 0; i < count; i += sampled) {
+    for (uint64_t i = 0; i < count; i = next_sample(i, count)) {
         expect_load(rig, i * LARGE, MARKED);
     }
     page_tables_clear(rig->tables, 0);
@@ -106,7 +114,7 @@ static void tables_run_out_and_come_back_empty(void **state)
     for (uint64_t i = 0; i < count; i++) {
         rig_map(rig, i * LARGE + PAGE, MARKED + PAGE, PAGE, false);
     }
-    for (uint64_t i = 0; i < count; i += sampled) {
+    for (uint64_t i = 0; i < count; i = next_sample(i, count)) {
         expect_load(rig, i * LARGE + PAGE, MARKED + PAGE);
         expect_vacant(rig, i * LARGE);
     }
