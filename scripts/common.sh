@@ -60,15 +60,21 @@ install_packages() {
 }
 
 # configure DIRECTORY [CMAKE-OPTION...] keeps the generator of a directory that already has one.
+# Like build, it locks the directory, since CI's stages run side by side.
 configure() {
-    CMAKE_GENERATOR=Ninja cmake -S "$root" -B "$@" --log-level=WARNING >/dev/null
+    # A build configures again by itself when it must.
+    if (($# == 1)) && [[ -f $1/build.ninja ]]; then
+        return
+    fi
+    mkdir -p "$1"
+    CMAKE_GENERATOR=Ninja flock "$1" cmake -S "$root" -B "$@" --log-level=WARNING >/dev/null
 }
 
 # build DIRECTORY [TARGET...]
 build() {
     local directory=$1
     shift
-    cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}" >&2
+    flock "$directory" cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}" >&2
 }
 
 # unit_tests DIRECTORY

@@ -10,6 +10,18 @@ from harness import RECOUNT, Lab  # noqa: E402
 
 FAILURES = pytest.StashKey()
 
+# These start first, so that no worker is left alone with one of them at the end.
+LONG_FILES = {
+    "test_caches",
+    "test_gdb",
+    "test_gdb_kernel",
+    "test_gdb_process",
+    "test_guests",
+    "test_manual",
+    "test_nondeterminism",
+    "test_resume",
+}
+
 
 def pytest_addoption(parser):
     parser.addoption(
@@ -18,6 +30,11 @@ def pytest_addoption(parser):
         default=2,
         help="how often to record each nondeterministic workload (at least 2)",
     )
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem not in LONG_FILES)
 
 
 def pytest_exception_interact(node):
