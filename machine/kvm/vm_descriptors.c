@@ -1,5 +1,6 @@
 #include "machine/kvm/vm_descriptors.h"
 
+#include "machine/cpu/emulate/descriptor.h"
 #include "machine/kvm/vm_stubs.h"
 
 #include <string.h>
@@ -14,22 +15,8 @@ enum selector {
 };
 
 #define USER_RING 3
-#define SELECTOR_INDEX_SHIFT 3
-#define GDT_ENTRIES ((TASK >> SELECTOR_INDEX_SHIFT) + 2)
-#define TYPE_DATA (SEGMENT_WRITABLE | SEGMENT_ACCESSED)
-#define TYPE_CODE (SEGMENT_CODE | SEGMENT_READABLE | SEGMENT_ACCESSED)
-#define TYPE_BUSY_TASK 11
-#define TYPE_INTERRUPT_GATE 14
+#define GDT_ENTRIES (TASK / DESCRIPTOR_SIZE + 2)
 #define FAULT_STACK 1 /* in the interrupt stack table, which counts from 1 */
-
-struct gate {
-    uint16_t offset_low;
-    uint16_t selector;
-    uint8_t stack;
-    uint8_t attributes;
-    uint16_t offset_middle;
-    uint64_t offset_high;
-};
 
 struct __attribute__((packed)) task_state {
     uint32_t reserved0;
@@ -52,18 +39,26 @@ struct descriptors {
 
 #define ADDRESS_OF(stubs, field) ((stubs) + STUB_DESCRIPTORS + offsetof(struct descriptors, field))
 
+static uint16_t flat_attributes(enum selector selector)
+{
+    unsigned ring = selector_rpl(selector);
+    return selector == KERNEL_CODE || selector == USER_CODE
+               ? descriptor_flat_code(selector, ring, SEGMENT_LONG).attributes
+               : descriptor_flat_data(selector, ring).attributes;
+}
+
 static struct kvm_segment flat_segment(enum selector selector)
 {
-    bool is_code = selector == KERNEL_CODE || selector == USER_CODE;
+    uint16_t attributes = flat_attributes(selector);
     return (struct kvm_segment){
         .limit = UINT32_MAX,
         .selector = selector,
-        .type = is_code ? TYPE_CODE : TYPE_DATA,
+        .type = attributes & SEGMENT_TYPE,
         .present = true,
-        .dpl = selector & USER_RING,
-        .db = !is_code,
+        .dpl = descriptor_dpl(attributes),
+        .db = (attributes & SEGMENT_BIG) != 0,
         .s = true,
-        .l = is_code,
+        .l = (attributes & SEGMENT_LONG) != 0,
         .g = true,
     };
 }
@@ -72,11 +67,7 @@ static struct kvm_segment flat_segment(enum selector selector)
 static uint64_t flat_descriptor(enum selector selector)
 {
     const uint64_t limit = UINT64_C(0xf) << 48 | UINT16_MAX;
-    struct kvm_segment segment = flat_segment(selector);
-    uint64_t attributes = segment.type | SEGMENT_NOT_SYSTEM | segment.dpl << SEGMENT_DPL_SHIFT |
-                          SEGMENT_PRESENT | (segment.l ? SEGMENT_LONG : SEGMENT_BIG) |
-                          SEGMENT_GRANULAR;
-    return attributes << 40 | limit;
+    return (uint64_t)flat_attributes(selector) << 40 | limit;
 }
 
 static struct gate fault_gate(gva_t handler)
@@ -85,9 +76,9 @@ static struct gate fault_gate(gva_t handler)
         .offset_low = (uint16_t)handler,
         .selector = USER_CODE,
         .stack = FAULT_STACK,
-        .attributes = TYPE_INTERRUPT_GATE | USER_RING << SEGMENT_DPL_SHIFT | SEGMENT_PRESENT,
+        .attributes = SYSTEM_INTERRUPT_GATE | USER_RING << SEGMENT_DPL_SHIFT | SEGMENT_PRESENT,
         .offset_middle = (uint16_t)(handler >> 16),
-        .offset_high = handler >> 32,
+        .offset_high = (uint32_t)(handler >> 32),
     };
 }
 
@@ -95,7 +86,7 @@ static void fill_tables(struct descriptors *tables, gva_t stubs)
 {
     const enum selector selectors[] = {KERNEL_CODE, KERNEL_DATA, USER_DATA, USER_CODE};
     for (size_t i = 0; i < ARRAY_SIZE(selectors); i++) {
-        tables->gdt[selectors[i] >> SELECTOR_INDEX_SHIFT] = flat_descriptor(selectors[i]);
+        tables->gdt[selectors[i] / DESCRIPTOR_SIZE] = flat_descriptor(selectors[i]);
     }
     for (uint64_t vector = 0; vector < STUB_FAULT_COUNT; vector++) {
         tables->idt[vector] = fault_gate(stubs + STUB_FAULTS + vector * STUB_FAULT_SIZE);
@@ -130,7 +121,7 @@ void vm_descriptors_build(void *page, gva_t stubs, struct kvm_sregs *registers)
         .base = ADDRESS_OF(stubs, task),
         .limit = sizeof(tables->task) - 1,
         .selector = TASK,
-        .type = TYPE_BUSY_TASK,
+        .type = SYSTEM_BUSY_TSS,
         .present = true,
     };
     registers->gdt.base = ADDRESS_OF(stubs, gdt);

@@ -30,17 +30,6 @@ struct event {
     gva_t return_address;
 };
 
-/* An entry of the IDT. */
-struct gate {
-    uint16_t offset_low;
-    uint16_t selector;
-    uint8_t stack;
-    uint8_t attributes;
-    uint16_t offset_middle;
-    uint32_t offset_high;
-    uint32_t reserved;
-};
-
 struct frame {
     uint64_t error_code;
     uint64_t rip;

@@ -17,6 +17,17 @@ enum system_type {
     SYSTEM_TRAP_GATE = 15,
 };
 
+/* An entry of the IDT. */
+struct gate {
+    uint16_t offset_low;
+    uint16_t selector;
+    uint8_t stack;
+    uint8_t attributes;
+    uint16_t offset_middle;
+    uint32_t offset_high;
+    uint32_t reserved;
+};
+
 static inline unsigned selector_rpl(uint16_t selector)
 {
     return selector & SELECTOR_RPL;
