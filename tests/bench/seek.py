@@ -10,6 +10,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import seek_gdb
 from guestkit.busy import record_busy
 from guestkit.probe import Probe
 from guestkit.tools import GuestError, run_tool
@@ -70,6 +71,18 @@ def measure_seeks(probe: Probe, end: int, checkpoints: Sequence[float], count: i
     show_times("  the first after continuing", values["step-after-run"])
 
 
+def measure_gdb(recount: Path, recording: Path, cache: Path, end: int, count: int) -> None:
+    """The program cannot use the probe's index, so it makes its own."""
+    replay: list[str | Path] = [recount, "replay", recording, "--cache-dir", cache]
+    run_tool(*replay, "--index")
+    with seek_gdb.connect(replay) as gdb:
+        seeks, steps = seek_gdb.time_motion(gdb, end, count)
+        show_times("gdb: monitor goto", seeks)
+        show_times("gdb: reverse-stepi", steps)
+        run = seek_gdb.time_continuing(gdb, replay, range(end - end // CONTINUED_SHARE, end))
+        show_overhead(f"gdb: continue, {seek_gdb.BREAKPOINTS} breakpoints", run)
+
+
 def benchmark(arguments: argparse.Namespace, scratch: Path) -> None:
     recount = arguments.build / "recount"
     recording = arguments.recording or scratch / "busy.rec"
@@ -91,6 +104,7 @@ def benchmark(arguments: argparse.Namespace, scratch: Path) -> None:
         raise GuestError("a breakpoint that should be idle was hit")
     kernel, user = len(run["kernel-breakpoint"]), len(run["user-breakpoint"])
     show_overhead(f"{kernel} kernel and {user} user breakpoints", run)
+    measure_gdb(recount, recording, scratch / "gdb-cache", end, arguments.seeks)
 
 
 def main() -> None:
