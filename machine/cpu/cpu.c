@@ -209,8 +209,9 @@ size_t cpu_watch_hits(const struct cpu *cpu, const struct watch_hit **hits)
 
 struct error *cpu_add_kvm(struct cpu *cpu, struct kvm_settings settings)
 {
-    struct error *error = kvm_self_test(cpu->model, settings.address_seed);
-    return error ? error : kvm_create(cpu, settings, &cpu->kvm);
+    bool tears_stores;
+    struct error *error = kvm_self_test(cpu->model, settings.address_seed, &tears_stores);
+    return error ? error : kvm_create(cpu, settings, tears_stores, &cpu->kvm);
 }
 
 struct cpu_statistics cpu_statistics(const struct cpu *cpu)

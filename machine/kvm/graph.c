@@ -1,6 +1,7 @@
 #include "machine/kvm/graph.h"
 
 #include "machine/cpu/observers.h"
+#include "machine/cpu/soft/engine.h"
 #include "machine/kvm/write_insn.h"
 
 #include <string.h>
@@ -15,7 +16,7 @@ static enum decode_result decode(struct graph *graph, gva_t rip, struct insn *in
 {
     const uint8_t *bytes = graph->bytes + page_offset(rip);
     size_t size = page_remaining(rip);
-    enum decode_result result = decoder_decode(&graph->decoder, true, bytes, size, insn);
+    enum decode_result result = engine_decode(graph->cpu, bytes, size, insn);
     if (result != DECODE_NEEDS_MORE || rip + size == LOWER_HALF_END) {
         return result;
     }
@@ -26,7 +27,7 @@ static enum decode_result decode(struct graph *graph, gva_t rip, struct insn *in
     uint8_t joined[2 * X86_MAX_INSTRUCTION_SIZE];
     memcpy(joined, bytes, size);
     memcpy(joined + size, next_page, X86_MAX_INSTRUCTION_SIZE);
-    return decoder_decode(&graph->decoder, true, joined, size + X86_MAX_INSTRUCTION_SIZE, insn);
+    return engine_decode(graph->cpu, joined, size + X86_MAX_INSTRUCTION_SIZE, insn);
 }
 
 static bool is_branch(const struct insn *insn)
@@ -38,8 +39,9 @@ static bool is_branch(const struct insn *insn)
 static enum node_kind classify(const struct graph *graph, const struct node *node)
 {
     const struct insn *insn = &node->insn;
-    if (observers_find_breakpoint(graph->observers, node->rip) ||
-        node_next_rip(node) >= LOWER_HALF_END || !insn_is_writable(insn, node_next_rip(node))) {
+    if (observers_find_breakpoint(graph->cpu->observers, node->rip) ||
+        node_next_rip(node) >= LOWER_HALF_END ||
+        !insn_is_writable(insn, node_next_rip(node), graph->host_tears_stores)) {
         return NODE_LEAVE;
     }
     if (is_branch(insn)) {

@@ -24,8 +24,8 @@ struct node {
 };
 
 struct graph {
-    struct decoder decoder;
-    const struct observers *observers;
+    struct cpu *cpu;
+    bool host_tears_stores; /* a vector store that runs into a bad page writes its first part */
     const struct store *store;
     struct mirror *mirror;
 

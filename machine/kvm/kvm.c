@@ -8,7 +8,8 @@
 
 #include <stdlib.h>
 
-struct error *kvm_create(struct cpu *cpu, struct kvm_settings settings, struct kvm_engine **kvm)
+struct error *kvm_create(struct cpu *cpu, struct kvm_settings settings, bool host_tears_stores,
+                         struct kvm_engine **kvm)
 {
     struct vm *vm;
     struct error *error = vm_create(cpu->ram, settings.address_seed, &vm);
@@ -20,7 +21,8 @@ struct error *kvm_create(struct cpu *cpu, struct kvm_settings settings, struct k
     created->vm = vm;
     created->mirror = mirror_create(cpu, vm);
     store_init(&created->store, vm);
-    created->translator = translator_create(cpu, &created->store, created->mirror);
+    created->translator =
+        translator_create(cpu, &created->store, created->mirror, host_tears_stores);
     policy_init(&created->policy, settings.switch_seed);
     *kvm = created;
     return NULL;
@@ -43,9 +45,11 @@ static bool suits_vm(const struct cpu *cpu)
     const uint64_t vector_cr4 = CR4_OSFXSR | CR4_OSXSAVE;
     bool has_vectors = !(cpu->cr0 & (CR0_EM | CR0_TS)) && (cpu->cr4 & vector_cr4) == vector_cr4 &&
                        (cpu->xcr0 & XCR0_AVX) && (cpu->fpu.mxcsr & MXCSR_MASKS) == MXCSR_MASKS;
+    bool masks_x87 = (cpu->fpu.x87.control & X87_EXCEPTIONS) == X87_EXCEPTIONS;
     bool is_watched = cpu->mmu->has_data_breakpoints || cpu->observers->watchpoint_count;
-    return has_vectors && !is_watched && cpu_in_64bit_mode(cpu) && cpu->gpr[RSP] < LOWER_HALF_END &&
-           !(cpu->rflags & (FLAG_DF | FLAG_AC)) && cpu->position.steps < COUNTER_MAX_STEPS;
+    return has_vectors && masks_x87 && !is_watched && cpu_in_64bit_mode(cpu) &&
+           cpu->gpr[RSP] < LOWER_HALF_END && !(cpu->rflags & (FLAG_DF | FLAG_AC)) &&
+           cpu->position.steps < COUNTER_MAX_STEPS;
 }
 
 static bool run_in_soft(struct kvm_engine *kvm, uint64_t branch_limit, uint64_t most)

@@ -9,12 +9,16 @@
 struct kvm_engine;
 
 /* It borrows `cpu`. */
-struct error *kvm_create(struct cpu *cpu, struct kvm_settings settings,
+struct error *kvm_create(struct cpu *cpu, struct kvm_settings settings, bool host_tears_stores,
                          struct kvm_engine **kvm) MUST_CHECK;
 void kvm_destroy(struct kvm_engine *kvm);
 
-/* Runs a known program on both engines. The error says how this host's KVM falls short. */
-struct error *kvm_self_test(struct cpu_model model, uint64_t address_seed) MUST_CHECK;
+/*
+ * Runs a known program on both engines. The error says how this host's KVM falls short. Also finds
+ * whether a vector store that runs into a bad page writes its first part, as under QEMU.
+ */
+struct error *kvm_self_test(struct cpu_model model, uint64_t address_seed,
+                            bool *host_tears_stores) MUST_CHECK;
 
 /*
  * Like engine_run(), for ring 3, on whichever engine should be faster. If the board allows an

@@ -81,6 +81,7 @@ struct kvm_frame {
 
     /* Constants. */
     uint32_t mxcsr_checked_bits;
+    uint32_t x87_checked_bits;
     uint64_t steps[MAX_STATIC_STEPS + 1]; /* each number, in the counter's lane */
     uint16_t defined_flags[SHIFT_KIND_COUNT][UINT8_MAX + 1]; /* as lahf and seto give them */
 };

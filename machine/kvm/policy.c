@@ -4,8 +4,8 @@
 
 /* In nanoseconds, as measured on a host where exits are dear. See docs/kvm.md. */
 #define BRANCH_GAIN 2
-#define EXIT_COST 40000
-#define INSTRUCTION_COST 300
+#define EXIT_COST 30000
+#define INSTRUCTION_COST 100
 #define ENTRY_COST 1500
 
 /* A stay that is shorter than this loses time. */
@@ -18,8 +18,8 @@
  * guest's time. So however a guest misleads the policy, it loses little more than that share.
  */
 #define BRANCHES_PER_CREDIT 8
-#define FIRST_CREDIT 30000000
-#define MAX_CREDIT 100000000
+#define FIRST_CREDIT 100000000
+#define MAX_CREDIT 250000000
 
 /* With random switches. */
 #define RANDOM_WAIT_CHANCE 4

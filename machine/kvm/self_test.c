@@ -97,14 +97,14 @@ static struct error *compare(const struct subject *soft, const struct subject *k
     return problem ? error_new(ERROR_FAILED, "KVM failed the self-test: it %s", problem) : NULL;
 }
 
-struct error *kvm_self_test(struct cpu_model model, uint64_t address_seed)
+static struct error *test(struct cpu_model model, uint64_t address_seed, bool host_tears_stores)
 {
     struct subject soft = {0};
     struct subject kvm = {0};
     struct error *error = subject_init(&kvm, model);
     if (!error) {
         error = kvm_create(kvm.cpu, (struct kvm_settings){address_seed, SWITCH_SEED_ALWAYS},
-                           &kvm.cpu->kvm);
+                           host_tears_stores, &kvm.cpu->kvm);
     }
     if (!error) {
         error = subject_init(&soft, model);
@@ -116,5 +116,16 @@ struct error *kvm_self_test(struct cpu_model model, uint64_t address_seed)
     }
     subject_release(&soft);
     subject_release(&kvm);
+    return error;
+}
+
+struct error *kvm_self_test(struct cpu_model model, uint64_t address_seed, bool *host_tears_stores)
+{
+    struct error *error = test(model, address_seed, false);
+    *host_tears_stores = error != NULL;
+    if (error) {
+        error_free(error);
+        error = test(model, address_seed, true);
+    }
     return error;
 }

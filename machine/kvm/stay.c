@@ -73,6 +73,7 @@ static void save_context(const struct stay *stay, const struct guest_site *site,
     cpu->rip = site->rip;
     cpu->rflags = (cpu->rflags & ~FLAGS_STATUS) | debt_apply(site->debt, frame, context->rflags);
     cpu->fpu.mxcsr = context->mxcsr;
+    cpu->fpu.x87.control = frame->x87_control;
     memcpy(cpu->fpu.ymm, context->ymm, sizeof(cpu->fpu.ymm));
 
     uint64_t counter = context->mm[MM_COUNTER];

@@ -11,13 +11,11 @@
 #include <stdlib.h>
 
 /*
- * An exit for new code costs as much as translating a hundred instructions. So code that `soft` has
- * run, and that new translations lead to, is translated with them, up to these limits.
+ * An exit for new code costs as much as translating hundreds of instructions. So code that `soft`
+ * has run, and that new translations lead to, is translated with them, up to these limits.
  */
-#define LOOK_AHEAD_INSTRUCTIONS 2048
-#define LOOK_AHEAD_TARGETS 64
-
-#define MXCSR_RESERVED 0xffff0000u
+#define LOOK_AHEAD_INSTRUCTIONS 8192
+#define LOOK_AHEAD_TARGETS 256
 
 struct lead {
     gva_t rip;
@@ -25,7 +23,6 @@ struct lead {
 };
 
 struct translator {
-    struct cpu *cpu;
     uint64_t work;
     unsigned lead_count;
     struct lead leads[LOOK_AHEAD_TARGETS];
@@ -33,19 +30,19 @@ struct translator {
     struct graph graph;
 };
 
-struct translator *translator_create(struct cpu *cpu, struct store *store, struct mirror *mirror)
+struct translator *translator_create(struct cpu *cpu, struct store *store, struct mirror *mirror,
+                                     bool host_tears_stores)
 {
     struct translator *translator = alloc_zeroed(sizeof(*translator));
-    translator->cpu = cpu;
-    decoder_init(&translator->graph.decoder, cpu->model);
-    translator->graph.observers = cpu->observers;
+    translator->graph.cpu = cpu;
+    translator->graph.host_tears_stores = host_tears_stores;
     translator->graph.store = store;
     translator->graph.mirror = mirror;
     translator->writer.store = store;
     translator->writer.code = &store->free;
     translator->writer.graph = &translator->graph;
 
-    store->frame->mxcsr_checked_bits = MXCSR_RESERVED | MXCSR_MASKS;
+    write_insn_prepare(store->frame);
     for (uint64_t steps = 0; steps <= MAX_STATIC_STEPS; steps++) {
         store->frame->steps[steps] = steps << COUNTER_STEPS_SHIFT;
     }
@@ -180,7 +177,7 @@ static void write_graph(struct writer *w, struct lead root)
 static void add_lead(struct translator *translator, const struct edge *edge)
 {
     if (translator->lead_count < LOOK_AHEAD_TARGETS &&
-        engine_has_run(translator->cpu, edge->target)) {
+        engine_has_run(translator->graph.cpu, edge->target)) {
         translator->leads[translator->lead_count++] = (struct lead){edge->target, edge->entry};
     }
 }
@@ -228,7 +225,7 @@ static void translate(struct translator *translator, struct lead root)
     uint32_t start = store_offset(w->store);
     write_graph(w, root);
     link_edges(translator);
-    perf_map_add(translator->cpu->perf_map, (const void *)store_code_address(w->store, start),
+    perf_map_add(translator->graph.cpu->perf_map, (const void *)store_code_address(w->store, start),
                  store_offset(w->store) - start, "kvm", root.rip);
     for (unsigned i = 0; i < graph->count; i++) {
         if (graph->nodes[i].is_label) {

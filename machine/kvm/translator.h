@@ -7,7 +7,8 @@
 struct translator;
 
 /* It borrows all three, and fills the constants of the store's frame. */
-struct translator *translator_create(struct cpu *cpu, struct store *store, struct mirror *mirror);
+struct translator *translator_create(struct cpu *cpu, struct store *store, struct mirror *mirror,
+                                     bool host_tears_stores);
 void translator_destroy(struct translator *translator);
 
 /*

@@ -1,12 +1,17 @@
 #include "machine/kvm/write_insn.h"
 
 #include "machine/cpu/fpu/fpu.h"
+#include "machine/cpu/fpu/x87.h"
 #include "machine/kvm/binding.h"
 #include "machine/kvm/write_flags.h"
 
 /* vmovaps or vmovapd, by the prefix. */
 #define OPCODE_ALIGNED_LOAD 0x28
 #define OPCODE_ALIGNED_STORE 0x29
+
+#define MXCSR_RESERVED 0xffff0000u
+/* All of the x87's control word but the precision, the rounding and the bit for infinity. */
+#define X87_CHECKED_BITS 0xe0ffu
 
 /* How an instruction that does not branch is translated. */
 enum method {
@@ -15,22 +20,44 @@ enum method {
     METHOD_COPY,
     METHOD_EXCHANGE,
     METHOD_BIT_SCAN,
+    METHOD_GUARDED_STORE,
     METHOD_LOAD_MXCSR,
+    METHOD_LOAD_X87_CONTROL,
     METHOD_STORE_X87_CONTROL,
 };
+
+void write_insn_prepare(struct kvm_frame *frame)
+{
+    frame->mxcsr_checked_bits = MXCSR_RESERVED | MXCSR_MASKS;
+    frame->x87_checked_bits = X87_CHECKED_BITS;
+}
 
 static bool is_division(const struct insn *insn)
 {
     return insn->mnemonic == ZYDIS_MNEMONIC_DIV || insn->mnemonic == ZYDIS_MNEMONIC_IDIV;
 }
 
-static enum method method_by_form(const struct insn *insn)
+static enum method vector_method(const struct insn *insn, bool tears_stores)
+{
+    if ((insn->units & UNIT_MMX) || fpu_find_handler(insn)) {
+        return METHOD_NONE;
+    }
+    const struct operand *memory = insn_memory_operand(insn);
+    if (!tears_stores || !memory || !(memory->access & ACCESS_WRITE) || memory->size <= 8) {
+        return METHOD_COPY;
+    }
+    bool can_reach_end = insn->address_size == 8 && insn->memory.base != BASE_RIP &&
+                         fits_int32(insn->memory.displacement + memory->size);
+    return can_reach_end ? METHOD_GUARDED_STORE : METHOD_NONE;
+}
+
+static enum method method_by_form(const struct insn *insn, bool tears_stores)
 {
     switch (insn->form) {
     case FORM_NOP:
         return METHOD_OMIT;
     case FORM_SIMD:
-        return (insn->units & UNIT_MMX) || fpu_find_handler(insn) ? METHOD_NONE : METHOD_COPY;
+        return vector_method(insn, tears_stores);
     case FORM_EXCHANGE:
         return insn_memory_operand(insn) ? METHOD_EXCHANGE : METHOD_COPY;
     case FORM_BIT_SCAN:
@@ -49,7 +76,7 @@ static enum method method_by_form(const struct insn *insn)
     }
 }
 
-static enum method method_of(const struct insn *insn)
+static enum method method_of(const struct insn *insn, bool tears_stores)
 {
     switch (insn->mnemonic) {
     case ZYDIS_MNEMONIC_PUSHFQ:    /* would show the VM's own IF and IOPL */
@@ -68,17 +95,19 @@ static enum method method_of(const struct insn *insn)
     case ZYDIS_MNEMONIC_LDMXCSR:
     case ZYDIS_MNEMONIC_VLDMXCSR:
         return METHOD_LOAD_MXCSR;
+    case ZYDIS_MNEMONIC_FLDCW:
+        return METHOD_LOAD_X87_CONTROL;
     case ZYDIS_MNEMONIC_FNSTCW:
         return METHOD_STORE_X87_CONTROL;
     default:
-        return method_by_form(insn);
+        return method_by_form(insn, tears_stores);
     }
 }
 
 static bool needs_temp(enum method method)
 {
     return method == METHOD_EXCHANGE || method == METHOD_BIT_SCAN ||
-           method == METHOD_STORE_X87_CONTROL;
+           method == METHOD_GUARDED_STORE || method == METHOD_STORE_X87_CONTROL;
 }
 
 /* Of the string instructions, only movs and stos are translated. */
@@ -121,7 +150,7 @@ static bool allows_stack_probe(const struct insn *insn, enum method method, unsi
            !(insn->hidden_registers & BIT(RCX));
 }
 
-bool insn_is_writable(const struct insn *insn, gva_t next_rip)
+bool insn_is_writable(const struct insn *insn, gva_t next_rip, bool tears_stores)
 {
     /* The VM's GS base is the dispatch table. */
     if (insn->memory.segment == SEG_GS && insn->form != FORM_NOP) {
@@ -138,7 +167,7 @@ bool insn_is_writable(const struct insn *insn, gva_t next_rip)
     case FORM_RETURN:
         return insn->operand_count == 0;
     default: {
-        enum method method = method_of(insn);
+        enum method method = method_of(insn, tears_stores);
         unsigned demand = binding_demand(insn, next_rip) + needs_temp(method);
         return method != METHOD_NONE && demand <= MAX_EXTRA_REGISTERS &&
                (!insn_sets_stack_pointer(insn) || allows_stack_probe(insn, method, demand));
@@ -203,18 +232,46 @@ static void write_bit_scan(struct writer *w, const struct binding *binding)
                 binding_host(binding, insn->operands[0].reg), rm_register(binding->temp));
 }
 
-/* A value with a reserved bit, or one that unmasks an exception, is left to `soft`. */
-static void write_load_mxcsr(struct writer *w, const struct binding *binding)
+/*
+ * Loads a control register's new value into the frame's `held`. One that unmasks an exception, or
+ * has unusual reserved bits, is left to `soft`.
+ */
+static void write_control_load(struct writer *w, const struct binding *binding, unsigned size,
+                               struct rm checked_bits, int32_t expected)
 {
     struct assembler *a = w->code;
-    asm_load(a, 4, writer_scratch(w), binding_memory(w, binding));
+    asm_zero_extend(a, size, writer_scratch(w), binding_memory(w, binding));
     asm_store(a, 4, KVM_FRAME(w, held), SCRATCH);
-    asm_extract_bits(a, SCRATCH, SCRATCH, KVM_FRAME(w, mxcsr_checked_bits));
-    asm_lea(a, 4, SCRATCH, rm_memory(SCRATCH, -(int32_t)MXCSR_EXCEPTIONS));
+    asm_extract_bits(a, SCRATCH, SCRATCH, checked_bits);
+    asm_lea(a, 4, SCRATCH, rm_memory(SCRATCH, -expected));
     struct short_jump is_harmless = asm_jump_if_rcx_is_zero(a);
     write_leave(w);
     asm_set_short_target(is_harmless, a->at);
-    asm_load_mxcsr(a, KVM_FRAME(w, held));
+}
+
+static void write_load_mxcsr(struct writer *w, const struct binding *binding)
+{
+    write_control_load(w, binding, 4, KVM_FRAME(w, mxcsr_checked_bits), MXCSR_EXCEPTIONS);
+    asm_load_mxcsr(w->code, KVM_FRAME(w, held));
+}
+
+/* Python does this around each conversion of a float, and runs no x87 instruction in between. */
+static void write_load_x87_control(struct writer *w, const struct binding *binding)
+{
+    write_control_load(w, binding, 2, KVM_FRAME(w, x87_checked_bits),
+                       X87_CONTROL_DEFAULT & X87_CHECKED_BITS);
+    asm_load(w->code, 4, SCRATCH, KVM_FRAME(w, held));
+    asm_store(w->code, 2, KVM_FRAME(w, x87_control), SCRATCH);
+}
+
+/* Rewriting the last byte first makes a store that would be torn fault with nothing written. */
+static void write_guarded_store(struct writer *w, const struct binding *binding)
+{
+    struct binding last = *binding;
+    last.memory.displacement += insn_memory_operand(binding->insn)->size - 1;
+    asm_zero_extend(w->code, 1, binding->temp, binding_memory(w, &last));
+    asm_store(w->code, 1, binding_memory(w, &last), binding->temp);
+    write_copy(w, binding);
 }
 
 static void write_store_x87_control(struct writer *w, const struct binding *binding)
@@ -240,7 +297,8 @@ static bool try_write_constant(struct writer *w)
 void write_plain(struct writer *w)
 {
     const struct insn *insn = &w->node->insn;
-    enum method method = insn->is_string ? METHOD_COPY : method_of(insn);
+    enum method method =
+        insn->is_string ? METHOD_COPY : method_of(insn, w->graph->host_tears_stores);
     if (method == METHOD_OMIT || try_write_constant(w)) {
         return;
     }
@@ -254,6 +312,12 @@ void write_plain(struct writer *w)
         break;
     case METHOD_LOAD_MXCSR:
         write_load_mxcsr(w, &binding);
+        break;
+    case METHOD_GUARDED_STORE:
+        write_guarded_store(w, &binding);
+        break;
+    case METHOD_LOAD_X87_CONTROL:
+        write_load_x87_control(w, &binding);
         break;
     case METHOD_STORE_X87_CONTROL:
         write_store_x87_control(w, &binding);

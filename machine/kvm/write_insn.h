@@ -3,8 +3,11 @@
 
 #include "machine/kvm/writer.h"
 
+/* Fills the constants that these translations read. */
+void write_insn_prepare(struct kvm_frame *frame);
+
 /* Whether this translator has a translation for `insn`, branches included. */
-bool insn_is_writable(const struct insn *insn, gva_t next_rip);
+bool insn_is_writable(const struct insn *insn, gva_t next_rip, bool tears_stores);
 
 /* For one that does not branch: whether translated code can stop before it. */
 bool insn_may_fault(const struct insn *insn);

@@ -96,6 +96,13 @@ void engine_flush(struct cpu *cpu)
     engine->exit_link = 0;
 }
 
+enum decode_result engine_decode(struct cpu *cpu, const uint8_t *bytes, size_t size,
+                                 struct insn *insn)
+{
+    struct engine *engine = engine_of(cpu);
+    return decode_cache_decode(&engine->decode_cache, &engine->decoder, true, bytes, size, insn);
+}
+
 bool engine_has_run(struct cpu *cpu, gva_t address)
 {
     gpa_t physical;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "machine/cpu/insn.h"
 #include "machine/cpu/state.h"
 
 /* Makes a CPU with zeroed registers. It lives inside the engine, where translated code reaches it.
@@ -23,6 +24,10 @@ void engine_step(struct cpu *cpu);
 
 /* Makes `cpu` exact in full. Call it after a fault, and before leaving the run loop. */
 void engine_settle(struct cpu *cpu);
+
+/* Decodes 64-bit code, through the engine's cache. */
+enum decode_result engine_decode(struct cpu *cpu, const uint8_t *bytes, size_t size,
+                                 struct insn *insn);
 
 /* Whether it has probably run the instruction at `address`. Changes nothing. */
 bool engine_has_run(struct cpu *cpu, gva_t address);
