@@ -1,15 +1,17 @@
 #include "machine/kvm/store.h"
 
 #include "base/alloc.h"
+#include "machine/kvm/page_tables.h"
 
 #include <stdlib.h>
 #include <string.h>
 
+#define CODE_OFFSET VM_LARGE_PAGE_SIZE
 #define CODE_SIZE (16 * MIB)
 #define MAX_LABELS (CODE_SIZE / 64)
 #define MAX_LINKS (CODE_SIZE / 128)
 #define MAX_SITES (CODE_SIZE / 12)
-#define BUCKET_BITS 16
+#define BUCKET_BITS 19
 
 /* More than the translation of one page takes, with up to an instruction for each byte. */
 #define PAGE_CODE_ROOM (256 * GUEST_PAGE_SIZE)
@@ -22,9 +24,18 @@
 #define DISPATCH_REACH (BIT(32) * sizeof(uint64_t))
 _Static_assert((VM_SPACE_COUNT + 1) * DISPATCH_REACH <= VM_REGION_SIZE, "the tables must fit");
 
+/* A table is the end of a large page, so that it takes one entry of the TLB. */
 static uint64_t dispatch_offset(size_t space)
 {
-    return (space + 1) * DISPATCH_REACH;
+    return (space + 1) * DISPATCH_REACH - DISPATCH_SIZE;
+}
+
+static uint64_t *map_dispatch(struct vm *vm, size_t space)
+{
+    size_t gap = VM_LARGE_PAGE_SIZE - DISPATCH_SIZE;
+    uint64_t *page =
+        vm_map_private(vm, dispatch_offset(space) - gap, VM_LARGE_PAGE_SIZE, VM_READ_ONLY);
+    return page + gap / sizeof(*page);
 }
 
 static size_t routines_size(void)
@@ -36,8 +47,8 @@ void store_init(struct store *store, struct vm *vm)
 {
     *store = (struct store){
         .vm = vm,
-        .frame = vm_map_private(vm, 0, KVM_FRAME_SIZE, VM_WRITABLE),
-        .code = vm_map_private(vm, KVM_FRAME_SIZE, CODE_SIZE, VM_EXECUTABLE),
+        .frame = vm_map_private(vm, CODE_OFFSET - KVM_FRAME_SIZE, KVM_FRAME_SIZE, VM_WRITABLE),
+        .code = vm_map_private(vm, CODE_OFFSET, CODE_SIZE, VM_EXECUTABLE),
         .buckets = alloc_resize(NULL, BIT(BUCKET_BITS), sizeof(*store->buckets)),
         .labels = alloc_resize(NULL, MAX_LABELS, sizeof(*store->labels)),
         .links = alloc_resize(NULL, MAX_LINKS, sizeof(*store->links)),
@@ -45,7 +56,7 @@ void store_init(struct store *store, struct vm *vm)
     };
     for (size_t i = 0; i < VM_SPACE_COUNT; i++) {
         store->spaces[i] = (struct store_space){
-            .dispatch = vm_map_private(vm, dispatch_offset(i), DISPATCH_SIZE, VM_READ_ONLY),
+            .dispatch = map_dispatch(vm, i),
             .chain_ends = alloc_resize(NULL, DISPATCH_SLOTS, sizeof(uint32_t)),
         };
     }
@@ -117,7 +128,7 @@ bool store_has_room(const struct store *store)
 
 uint64_t store_code_address(const struct store *store, uint32_t offset)
 {
-    return vm_region(store->vm) + KVM_FRAME_SIZE + offset;
+    return vm_region(store->vm) + CODE_OFFSET + offset;
 }
 
 uint64_t store_dispatch_address(const struct store *store)
@@ -132,8 +143,10 @@ bool store_is_dispatch_guard(const struct store *store, uint64_t address)
 
 static uint32_t *bucket_of(const struct store *store, gva_t rip)
 {
+    /* A page's labels have neighbouring buckets: each of its instructions is looked up. */
     const uint64_t golden_ratio = 0x9e3779b97f4a7c15;
-    return &store->buckets[(rip + store->space->identity) * golden_ratio >> (64 - BUCKET_BITS)];
+    uint64_t page = (page_start(rip) + store->space->identity) * golden_ratio >> (64 - BUCKET_BITS);
+    return &store->buckets[(page + page_offset(rip) / 2) % BIT(BUCKET_BITS)];
 }
 
 static struct label *find_any(const struct store *store, gva_t rip)

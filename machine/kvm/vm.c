@@ -12,7 +12,7 @@
 #include <sys/mman.h>
 
 /* Our own memory is one host mapping, which the VM sees in the hole in the guest's RAM. */
-#define PRIVATE_SIZE (STUB_SIZE + VM_PRIVATE_SIZE)
+#define PRIVATE_SIZE (VM_LARGE_PAGE_SIZE + VM_PRIVATE_SIZE)
 #define MEMORY_SIZE (TABLES_SIZE + PRIVATE_SIZE)
 #define TABLES_FRAME RAM_HOLE_START
 #define PRIVATE_FRAME (TABLES_FRAME + TABLES_SIZE)
@@ -48,12 +48,19 @@ static gva_t choose_region(uint64_t seed)
 /* Maps the next `size` bytes of the private pages. */
 static void *map_private(struct vm *vm, gva_t address, size_t size, uint64_t flags)
 {
-    assert(page_offset(address | size) == 0 && size <= PRIVATE_SIZE - vm->private_used);
-    size_t start = vm->private_used;
-    for (size_t done = 0; done < size; done += GUEST_PAGE_SIZE) {
-        page_tables_map_upper(vm->tables, address + done, PRIVATE_FRAME + start + done, flags);
+    bool is_large = (address | size) % VM_LARGE_PAGE_SIZE == 0;
+    size_t page_size = is_large ? VM_LARGE_PAGE_SIZE : GUEST_PAGE_SIZE;
+    size_t start = align_up(vm->private_used, page_size);
+    assert(page_offset(address | size) == 0 && size <= PRIVATE_SIZE - start);
+    for (size_t done = 0; done < size; done += page_size) {
+        page_tables_map_upper(vm->tables, address + done, PRIVATE_FRAME + start + done,
+                              flags | (is_large ? PTE_LARGE : 0));
     }
-    vm->private_used += size;
+    if (is_large) {
+        /* Huge pages only make the guest faster, so a host that refuses them is fine. */
+        (void)madvise(vm->private_pages + start, size, MADV_HUGEPAGE);
+    }
+    vm->private_used = start + size;
     return vm->private_pages + start;
 }
 

@@ -61,6 +61,7 @@ uint64_t vm_region(const struct vm *vm);
 /*
  * Maps zeroed pages at `offset` in the region, and returns them, writable, for the host. They cost
  * memory only once touched. All such mappings together have at most VM_PRIVATE_SIZE bytes.
+ * Whole multiples of 2 MiB get pages of that size.
  */
 #define VM_PRIVATE_SIZE (64 * MIB)
 void *vm_map_private(struct vm *vm, uint64_t offset, size_t size, enum vm_rights rights);
