@@ -87,7 +87,7 @@ static void reach_target(struct graph *graph, const struct node *branch)
         bool is_call = branch->insn.form == FORM_CALL;
         target->is_label = true;
         target->is_called |= is_call;
-        target->is_checked |= is_call || !is_forward_in_page(branch->rip, target->rip);
+        target->is_checked |= branch->insn.form == FORM_JUMP_IF && target->rip <= branch->rip;
     }
 }
 
@@ -105,7 +105,6 @@ static void reach_successors(struct graph *graph, struct node *node)
     }
     if (node->kind == NODE_REPEAT) {
         node->is_label = true;
-        node->is_checked = true;
     }
     struct node *next = may_go_on(&node->insn) ? reach(graph, node_next_rip(node)) : NULL;
     if (next && node->kind != NODE_PLAIN) {

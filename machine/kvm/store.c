@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "machine/kvm/page_tables.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -55,10 +56,7 @@ void store_init(struct store *store, struct vm *vm)
         .sites = alloc_resize(NULL, MAX_SITES, sizeof(*store->sites)),
     };
     for (size_t i = 0; i < VM_SPACE_COUNT; i++) {
-        store->spaces[i] = (struct store_space){
-            .dispatch = map_dispatch(vm, i),
-            .chain_ends = alloc_resize(NULL, DISPATCH_SLOTS, sizeof(uint32_t)),
-        };
+        store->spaces[i].dispatch = map_dispatch(vm, i);
     }
     store->frame->yield = vm_yield_address(vm);
     memcpy(store->code, kvm_routines, routines_size());
@@ -67,9 +65,6 @@ void store_init(struct store *store, struct vm *vm)
 
 void store_release(struct store *store)
 {
-    for (size_t i = 0; i < VM_SPACE_COUNT; i++) {
-        free(store->spaces[i].chain_ends);
-    }
     free(store->buckets);
     free(store->labels);
     free(store->links);
@@ -114,7 +109,6 @@ void store_select(struct store *store, unsigned space, bool is_stale)
     for (unsigned slot = 0; slot < DISPATCH_SLOTS; slot++) {
         store->space->dispatch[slot] = code + miss_offset(store, slot);
     }
-    memset(store->space->chain_ends, 0, DISPATCH_SLOTS * sizeof(uint32_t));
 }
 
 bool store_has_room(const struct store *store)
@@ -138,7 +132,7 @@ uint64_t store_dispatch_address(const struct store *store)
 
 bool store_is_dispatch_guard(const struct store *store, uint64_t address)
 {
-    return address - store_dispatch_address(store) < DISPATCH_REACH;
+    return address - store_dispatch_address(store) < DISPATCH_REACH + GUEST_PAGE_SIZE;
 }
 
 static uint32_t *bucket_of(const struct store *store, gva_t rip)
@@ -185,28 +179,20 @@ void store_add_waiting(struct store *store, struct label *label, struct jump jum
     label->waiting = store->link_count++;
 }
 
-/*
- * A new entry goes to the end of its chain, since those that were needed first are needed most. One
- * that replaces another goes to the front: it follows a call, where the host predicts the return.
- */
-void store_publish(struct store *store, struct label *label, enum entry entry, const uint8_t *start,
-                   struct jump onwards)
+/* The last slots' jumps and calls fault in the guard, so nothing ever asks for their entries. */
+void store_publish(struct store *store, struct label *label, enum entry entry, struct jump onwards)
 {
-    unsigned slot = (label->rip + entry - ENTRY_RETURN) % DISPATCH_SLOTS;
+    unsigned slot = label->rip % DISPATCH_SLOTS + (entry - ENTRY_RETURN);
+    assert(slot < DISPATCH_SLOTS);
     uint64_t *first = &store->space->dispatch[slot];
-    uint32_t *chain_end = &store->space->chain_ends[slot];
-    bool is_replacement = label->entries[entry];
-    label->entries[entry] = start - store->code;
-    if (is_replacement || !*chain_end) {
-        asm_set_target(onwards, store->code + (*first - store_code_address(store, 0)));
-        *first = store_code_address(store, label->entries[entry]);
-    } else {
-        asm_set_target(onwards, store->code + miss_offset(store, slot));
-        asm_set_target((struct jump){store->code + *chain_end}, start);
-    }
-    if (!is_replacement) {
-        *chain_end = onwards.displacement - store->code;
-    }
+    asm_set_target(onwards, store->code + (*first - store_code_address(store, 0)));
+    *first = store_code_address(store, label->entries[entry]);
+}
+
+bool store_is_slot_free(const struct store *store, const struct label *label)
+{
+    unsigned slot = label->rip % DISPATCH_SLOTS;
+    return store->space->dispatch[slot] == store_code_address(store, miss_offset(store, slot));
 }
 
 struct guest_site *store_add_site(struct store *store, struct guest_site site)

@@ -32,6 +32,7 @@ struct label {
     uint32_t next;    /* in the bucket */
     uint32_t waiting; /* the first link that waits for the body */
     uint32_t entries[ENTRY_COUNT];
+    uint32_t held_back; /* the jump onwards of an ENTRY_RETURN that is not in the table yet */
 };
 
 /* Which of the host's status flags must read as 0. */
@@ -60,7 +61,6 @@ struct waiting_link {
 struct store_space {
     uint32_t identity; /* 0 until it has a table in this life of the store */
     uint64_t *dispatch;
-    uint32_t *chain_ends; /* for each slot, the offset of its last entry's jump onwards, or 0 */
 };
 
 struct store {
@@ -119,9 +119,14 @@ struct label *store_label(struct store *store, gva_t rip);
 void store_add_waiting(struct store *store, struct label *label, struct jump jump,
                        enum entry entry);
 
-/* Puts the entry at `start` in the dispatch table. `onwards` is its jump for other targets. */
-void store_publish(struct store *store, struct label *label, enum entry entry, const uint8_t *start,
-                   struct jump onwards);
+/*
+ * Puts an entry at the front of its chain in the dispatch table. `onwards` is its jump for other
+ * targets.
+ */
+void store_publish(struct store *store, struct label *label, enum entry entry, struct jump onwards);
+
+/* Whether the chain for a return to `label` is empty. */
+bool store_is_slot_free(const struct store *store, const struct label *label);
 
 /* The kind of entry that an indirect branch to `target` sought, from the reason that it yielded. */
 enum entry store_missed_entry(gva_t target, unsigned reason);

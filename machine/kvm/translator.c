@@ -14,8 +14,8 @@
  * An exit for new code costs as much as translating hundreds of instructions. So code that `soft`
  * has run, and that new translations lead to, is translated with them, up to these limits.
  */
-#define LOOK_AHEAD_INSTRUCTIONS 8192
-#define LOOK_AHEAD_TARGETS 256
+#define LOOK_AHEAD_INSTRUCTIONS 2048
+#define LOOK_AHEAD_TARGETS 64
 
 struct lead {
     gva_t rip;
@@ -88,12 +88,17 @@ static void write_label(struct writer *w, enum entry entry)
     w->scratch_has_r11 = false;
 }
 
+static bool follows_directly(const struct node *node, const struct node *next)
+{
+    return next && next->rip == node_next_rip(node) && !next->is_label;
+}
+
 /* Counting between a comparison and its jump would keep the host from fusing the two. */
 static bool may_count_ahead(const struct node *node, const struct node *next)
 {
-    return next && next->rip == node_next_rip(node) && !next->is_label &&
-           next->kind == NODE_BRANCH && next->insn.form == FORM_JUMP_IF &&
-           !insn_may_fault(&node->insn) && !insn_sets_stack_pointer(&node->insn);
+    return follows_directly(node, next) && next->kind == NODE_BRANCH &&
+           next->insn.form == FORM_JUMP_IF && !insn_may_fault(&node->insn) &&
+           !insn_sets_stack_pointer(&node->insn);
 }
 
 /*
@@ -104,6 +109,15 @@ static void write_stack_probe(struct writer *w)
 {
     writer_add_site(w, node_next_rip(w->node));
     asm_zero_extend(w->code, 1, writer_scratch(w), rm_memory(RSP, 0));
+}
+
+/* Whether the host instruction that comes next reads the stack anyway. */
+static bool is_probed_by(const struct writer *w, const struct node *next)
+{
+    bool owes_flags = w->debt.undefined || w->debt.shift_kind != NO_SHIFT;
+    return follows_directly(w->node, next) && next->kind != NODE_LEAVE && !owes_flags &&
+           w->steps < MAX_STATIC_STEPS &&
+           (next->insn.form == FORM_POP || next->insn.form == FORM_RETURN);
 }
 
 static void write_plain_node(struct writer *w, const struct node *next)
@@ -118,7 +132,7 @@ static void write_plain_node(struct writer *w, const struct node *next)
     write_flags_after(w);
     w->falls_in = true;
     w->steps += !w->is_counted;
-    if (insn_sets_stack_pointer(&w->node->insn)) {
+    if (insn_sets_stack_pointer(&w->node->insn) && !is_probed_by(w, next)) {
         write_stack_probe(w);
     }
     if (w->steps == MAX_STATIC_STEPS) {

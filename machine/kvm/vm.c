@@ -1,6 +1,7 @@
 #include "machine/kvm/vm.h"
 
 #include "base/alloc.h"
+#include "base/pages.h"
 #include "machine/kvm/vm_descriptors.h"
 #include "machine/kvm/vm_device.h"
 #include "machine/kvm/vm_tables.h"
@@ -9,7 +10,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 /* Our own memory is one host mapping, which the VM sees in the hole in the guest's RAM. */
 #define PRIVATE_SIZE (VM_LARGE_PAGE_SIZE + VM_PRIVATE_SIZE)
@@ -56,10 +56,6 @@ static void *map_private(struct vm *vm, gva_t address, size_t size, uint64_t fla
         page_tables_map_upper(vm->tables, address + done, PRIVATE_FRAME + start + done,
                               flags | (is_large ? PTE_LARGE : 0));
     }
-    if (is_large) {
-        /* Huge pages only make the guest faster, so a host that refuses them is fine. */
-        (void)madvise(vm->private_pages + start, size, MADV_HUGEPAGE);
-    }
     vm->private_used = start + size;
     return vm->private_pages + start;
 }
@@ -88,9 +84,8 @@ static void build_upper_half(struct vm *vm)
 
 static struct error *create_memory(struct vm *vm, const struct ram *ram)
 {
-    void *memory = mmap(NULL, MEMORY_SIZE, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    if (memory == MAP_FAILED) {
+    void *memory = pages_map(MEMORY_SIZE);
+    if (!memory) {
         return error_from_errno(errno, "cannot allocate memory for KVM");
     }
     vm->memory = memory;
@@ -183,9 +178,7 @@ void vm_destroy(struct vm *vm)
     }
     vm_device_close(&vm->device);
     page_tables_destroy(vm->tables);
-    if (vm->memory) {
-        munmap(vm->memory, MEMORY_SIZE);
-    }
+    pages_unmap(vm->memory, MEMORY_SIZE);
     free(vm);
 }
 

@@ -19,9 +19,13 @@ void write_steps(struct writer *w)
 static void write_jump_to(struct writer *w, enum condition condition, gva_t target)
 {
     bool has_just_checked = w->node->insn.form == FORM_CALL;
-    enum entry entry =
-        has_just_checked || is_forward_in_page(w->node->rip, target) ? ENTRY_BODY : ENTRY_CHECKED;
-    writer_add_edge(w, asm_jump(w->code, condition, NULL), target, entry);
+    if (has_just_checked || is_forward_in_page(w->node->rip, target)) {
+        writer_add_edge(w, asm_jump(w->code, condition, NULL), target, ENTRY_BODY);
+    } else if (condition == ALWAYS) {
+        write_checked_jump(w, target);
+    } else {
+        writer_add_edge(w, asm_jump(w->code, condition, NULL), target, ENTRY_CHECKED);
+    }
 }
 
 void write_fall_through(struct writer *w, bool is_adjacent)
@@ -64,13 +68,11 @@ static struct rm write_dispatch(struct writer *w, enum entry entry)
     struct assembler *a = w->code;
     w->site->dispatches = true;
     asm_store(a, 8, KVM_FRAME(w, target), SCRATCH);
-    if (entry != ENTRY_RETURN) {
-        asm_lea(a, 8, SCRATCH, rm_memory(SCRATCH, (int32_t)(entry - ENTRY_RETURN)));
-    }
     asm_rotate_right(a, 8, SCRATCH, rm_register(SCRATCH), LOWER_HALF_BITS);
     asm_rotate_right(a, 4, SCRATCH, rm_register(SCRATCH), 64 - LOWER_HALF_BITS);
     asm_prefix(a, PREFIX_GS);
-    return rm_indexed(NO_REGISTER, SCRATCH, sizeof(uint64_t), 0);
+    return rm_indexed(NO_REGISTER, SCRATCH, sizeof(uint64_t),
+                      (int32_t)((entry - ENTRY_RETURN) * sizeof(uint64_t)));
 }
 _Static_assert(DISPATCH_BITS + 64 - LOWER_HALF_BITS == 32, "the index is a 32-bit register");
 

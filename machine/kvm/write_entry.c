@@ -19,10 +19,15 @@ static struct refill_path write_refill_path(struct writer *w)
     return path;
 }
 
+static struct short_jump write_budget_test(struct writer *w)
+{
+    asm_mmx(w->code, MMX_STORE_LOW_HALF, MM_COUNTER, rm_register(writer_scratch(w)));
+    return asm_jump_if_rcx_is_zero(w->code);
+}
+
 static void write_check(struct writer *w, struct refill_path path)
 {
-    asm_mmx(w->code, MMX_STORE_LOW_HALF, MM_COUNTER, rm_register(SCRATCH));
-    asm_set_short_target(asm_jump_if_rcx_is_zero(w->code), path.start);
+    asm_set_short_target(write_budget_test(w), path.start);
     asm_set_target(path.resume, w->code->at);
 }
 
@@ -39,22 +44,46 @@ static void write_comparison(struct writer *w, gva_t rip)
     }
 }
 
+/*
+ * A return to an entry that is not first in its chain is mispredicted, and most calls that are
+ * translated never run. So a landing takes an occupied slot only once a return has looked for it.
+ */
 static struct refill_path write_confirmation(struct writer *w, struct label *label,
                                              enum entry entry)
 {
-    const uint8_t *start = w->code->at;
+    bool replaces_published = label->entries[entry] && !label->held_back;
+    label->entries[entry] = store_offset(w->store);
     write_comparison(w, label->rip);
     struct short_jump matches = asm_jump_if_rcx_is_zero(w->code);
-    store_publish(w->store, label, entry, start, asm_jump(w->code, ALWAYS, NULL));
+    struct jump onwards = asm_jump(w->code, ALWAYS, w->code->at);
+    bool is_held_back =
+        entry == ENTRY_RETURN && !replaces_published && !store_is_slot_free(w->store, label);
+    if (entry == ENTRY_RETURN) {
+        label->held_back = is_held_back ? onwards.displacement - w->store->code : 0;
+    }
+    if (!is_held_back) {
+        store_publish(w->store, label, entry, onwards);
+    }
     struct refill_path path = write_refill_path(w);
     asm_set_short_target(matches, w->code->at);
     return path;
 }
 
-/* The host's call and ret have left a host address in the guest's stack slot. */
-static void write_return_address(struct writer *w, int32_t slot)
+/* The host's call and ret leave a host address in the guest's stack slot. These two mend that. */
+static void write_return_address(struct writer *w)
 {
-    asm_store(w->code, 8, rm_memory(RSP, slot), SCRATCH);
+    asm_store(w->code, 8, rm_memory(RSP, 0), SCRATCH);
+}
+
+static void write_popped_address(struct writer *w, gva_t rip)
+{
+    struct rm slot = rm_memory(RSP, -(int32_t)sizeof(gva_t));
+    if (fits_int32((int64_t)rip)) {
+        asm_store_constant(w->code, 8, slot, (int32_t)rip);
+    } else {
+        asm_load(w->code, 8, SCRATCH, KVM_FRAME(w, target));
+        asm_store(w->code, 8, slot, SCRATCH);
+    }
 }
 
 void write_entry(struct writer *w, struct label *label, enum entry entry)
@@ -70,14 +99,13 @@ void write_entry(struct writer *w, struct label *label, enum entry entry)
         asm_align(w->code, ENTRY_ALIGNMENT);
     }
     if (entry == ENTRY_RETURN) {
-        asm_load(w->code, 8, SCRATCH, KVM_FRAME(w, target));
-        write_return_address(w, -(int32_t)sizeof(gva_t));
+        write_popped_address(w, label->rip);
     } else if (entry == ENTRY_INDIRECT_CALL) {
         asm_load(w->code, 8, SCRATCH, KVM_FRAME(w, return_address));
     }
     if (entry == ENTRY_CALL || entry == ENTRY_INDIRECT_CALL) {
         label->entries[ENTRY_CALL] = store_offset(w->store);
-        write_return_address(w, 0);
+        write_return_address(w);
     }
     if (entry != ENTRY_CHECKED) {
         write_count(w);
@@ -93,13 +121,29 @@ const uint8_t *write_missing_entry(struct writer *w, struct label *label, enum e
         write_entry(w, label, entry);
         asm_jump(w->code, ALWAYS, w->store->code + label->entries[ENTRY_BODY]);
     }
+    if (entry == ENTRY_RETURN && label->held_back) {
+        store_publish(w->store, label, entry, (struct jump){w->store->code + label->held_back});
+        label->held_back = 0;
+    }
     return w->store->code + label->entries[entry];
+}
+
+void write_checked_jump(struct writer *w, gva_t target)
+{
+    struct short_jump is_spent = write_budget_test(w);
+    const uint8_t *resume = w->code->at;
+    w->debt = NO_DEBT;
+    writer_add_site(w, target);
+    writer_add_edge(w, asm_jump(w->code, ALWAYS, NULL), target, ENTRY_BODY);
+    struct refill_path path = write_refill_path(w);
+    asm_set_short_target(is_spent, path.start);
+    asm_set_target(path.resume, resume);
 }
 
 void write_stub(struct writer *w, gva_t target, enum entry entry)
 {
     if (entry == ENTRY_CALL) {
-        write_return_address(w, 0);
+        write_return_address(w);
         write_count(w);
     }
     asm_load_constant(w->code, SCRATCH, target);
