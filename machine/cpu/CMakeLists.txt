@@ -14,6 +14,7 @@ target_sources(machine PRIVATE
   paging.c
   run.c
   tlb.c
+  tlb_parking.c
 )
 
 add_subdirectory(soft)

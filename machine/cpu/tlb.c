@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "base/pages.h"
+#include "machine/cpu/tlb_parking.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -10,16 +11,6 @@
 #define UPPER_HALF_FIRST_SLOT (PAGING_ENTRIES / 2)
 #define NO_PAGE UINT64_MAX
 #define ADDRESS_BYTES 6
-
-enum half {
-    LOWER,
-    UPPER,
-};
-
-static enum half half_of(gva_t address)
-{
-    return address >> 63;
-}
 
 void index_list_add(struct index_list *list, uint32_t item)
 {
@@ -58,6 +49,7 @@ void tlb_init(struct tlb *tlb, const struct ram *ram, size_t capacity)
     tlb->capacity = capacity ? max_u64(capacity, 2) : SIZE_MAX;
     tlb->frames_size = ram->size / GUEST_PAGE_SIZE * sizeof(struct frame);
     tlb->frames = alloc_pages(tlb->frames_size);
+    tlb->parking = parking_create();
     tlb->written = alloc_zeroed(ram_bitmap_words(ram) * sizeof(*tlb->written));
     for (unsigned privilege = 0; privilege < PRIVILEGE_COUNT; privilege++) {
         clear_entry(&tlb->entries[privilege][0], 0);
@@ -69,13 +61,14 @@ void tlb_init(struct tlb *tlb, const struct ram *ram, size_t capacity)
 
 void tlb_release(struct tlb *tlb)
 {
-    for (enum half half = LOWER; half <= UPPER; half++) {
+    for (enum half half = TLB_LOWER; half <= TLB_UPPER; half++) {
         free(tlb->halves[half].entries.items);
         free(tlb->halves[half].fetches.items);
         free(tlb->halves[half].tables.items);
     }
     pages_unmap(tlb->frames, tlb->frames_size);
     free(tlb->written);
+    parking_destroy(tlb->parking);
 }
 
 static void drop_entries(struct tlb *tlb, enum half half)
@@ -85,7 +78,7 @@ static void drop_entries(struct tlb *tlb, enum half half)
         unsigned index = list->items[i] % TLB_ENTRIES;
         struct tlb_entry *entry = &tlb->entries[list->items[i] / TLB_ENTRIES][index];
         entry->listed &= ~BIT(half);
-        if (half_of(entry->read_tag) == half) {
+        if (tlb_half_of(entry->read_tag) == half) {
             clear_entry(entry, index);
         }
     }
@@ -98,7 +91,7 @@ static void drop_fetches(struct tlb *tlb, enum half half)
     for (size_t i = 0; i < list->count; i++) {
         struct fetch_entry *entry = listed_fetch(tlb, list->items[i]);
         entry->listed &= ~BIT(half);
-        if (half_of(entry->page) == half) {
+        if (tlb_half_of(entry->page) == half) {
             clear_fetch(entry);
         }
     }
@@ -113,7 +106,7 @@ static void drop_half(struct tlb *tlb, enum half half)
     struct index_list *tables = &tlb->halves[half].tables;
     for (size_t i = 0; i < tables->count; i++) {
         struct frame *frame = &tlb->frames[tables->items[i]];
-        if (half == UPPER || !frame->is_aliased) {
+        if (half == TLB_UPPER || !frame->is_aliased) {
             frame->table_level = 0;
             frame->is_aliased = false;
         }
@@ -123,8 +116,9 @@ static void drop_half(struct tlb *tlb, enum half half)
 
 void tlb_flush(struct tlb *tlb)
 {
-    drop_half(tlb, LOWER);
-    drop_half(tlb, UPPER);
+    drop_half(tlb, TLB_LOWER);
+    drop_half(tlb, TLB_UPPER);
+    parking_discard_all(tlb);
     memset(tlb->upper_root_slots, 0, sizeof(tlb->upper_root_slots));
 }
 
@@ -142,8 +136,8 @@ void tlb_collect_written(struct tlb *tlb, uint64_t *pages)
         pages[word] |= tlb->written[word];
         tlb->written[word] = 0;
     }
-    drop_entries(tlb, LOWER);
-    drop_entries(tlb, UPPER);
+    drop_entries(tlb, TLB_LOWER);
+    drop_entries(tlb, TLB_UPPER);
     if (tlb->watcher.after_collection) {
         tlb->watcher.after_collection(tlb->watcher.context);
     }
@@ -223,15 +217,18 @@ static void track_table(struct tlb *tlb, const void *table, unsigned level, gva_
     gva_t start = level == PAGING_LEVELS ? 0 : address >> span_shift << span_shift;
     uint32_t table_start = start >> LAST_LEVEL_SPAN_SHIFT;
     uint32_t number = frame - tlb->frames;
+    if (frame->parked_in) {
+        parking_discard(tlb, frame);
+    }
     if (frame->table_level == 0) {
         frame->table_level = level;
         frame->table_start = table_start;
-        index_list_add(&tlb->halves[half_of(start)].tables, number);
+        index_list_add(&tlb->halves[tlb_half_of(start)].tables, number);
         protect(tlb, frame);
     } else if (!frame->is_aliased &&
                (frame->table_level != level || frame->table_start != table_start)) {
         frame->is_aliased = true;
-        index_list_add(&tlb->halves[UPPER].tables, number);
+        index_list_add(&tlb->halves[TLB_UPPER].tables, number);
     }
 }
 
@@ -240,7 +237,7 @@ static void track_walk(struct tlb *tlb, gva_t address, const struct walk *walk)
     for (unsigned i = 0; i < walk->depth; i++) {
         track_table(tlb, walk->entries[i], PAGING_LEVELS - i, address);
     }
-    if (walk->depth && half_of(address) == UPPER) {
+    if (walk->depth && tlb_half_of(address) == TLB_UPPER) {
         size_t slot = walk->entries[0] - tlb->root - UPPER_HALF_FIRST_SLOT;
         tlb->upper_root_slots[slot / 64] |= BIT(slot % 64);
     }
@@ -249,22 +246,16 @@ static void track_walk(struct tlb *tlb, gva_t address, const struct walk *walk)
 /* What remains of the upper half still depends on the root. */
 static void drop_lower_half(struct tlb *tlb)
 {
-    drop_half(tlb, LOWER);
+    drop_half(tlb, TLB_LOWER);
     if (tlb->root) {
         track_table(tlb, tlb->root, PAGING_LEVELS, 0);
     }
 }
 
-void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const struct walk *walk,
-              uint8_t *host, bool may_write)
+void tlb_install(struct tlb *tlb, enum privilege privilege, gva_t page, uint8_t *host,
+                 bool may_write)
 {
-    if (tlb->halves[LOWER].entries.count + tlb->halves[UPPER].entries.count >= tlb->capacity) {
-        drop_entries(tlb, LOWER);
-        drop_entries(tlb, UPPER);
-    }
-    track_walk(tlb, address, walk);
-
-    unsigned index = tlb_index(address);
+    unsigned index = tlb_index(page);
     struct tlb_entry *entry = &tlb->entries[privilege][index];
     struct frame *frame = tlb_frame(tlb, host);
     size_t number = frame - tlb->frames;
@@ -273,42 +264,60 @@ void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const st
     if (is_direct) {
         admit_writer(tlb, frame, index);
     }
-    entry->read_tag = page_start(address);
-    entry->write_tag = is_direct ? page_start(address) : empty_tag(index);
+    entry->read_tag = page;
+    entry->write_tag = is_direct ? page : empty_tag(index);
     entry->host = host;
     entry->may_write = may_write;
 
-    enum half half = half_of(address);
+    enum half half = tlb_half_of(page);
     if (!(entry->listed & BIT(half))) {
         entry->listed |= BIT(half);
         index_list_add(&tlb->halves[half].entries, privilege * TLB_ENTRIES + index);
     }
 }
 
-void tlb_fill_fetch(struct tlb *tlb, bool is_kernel, gva_t address, const struct walk *walk,
-                    uint32_t key)
+void tlb_fill(struct tlb *tlb, enum privilege privilege, gva_t address, const struct walk *walk,
+              uint8_t *host, bool may_write)
 {
-    if (tlb->halves[LOWER].fetches.count + tlb->halves[UPPER].fetches.count >= tlb->capacity) {
-        drop_fetches(tlb, LOWER);
-        drop_fetches(tlb, UPPER);
+    if (tlb->halves[TLB_LOWER].entries.count + tlb->halves[TLB_UPPER].entries.count >=
+        tlb->capacity) {
+        drop_entries(tlb, TLB_LOWER);
+        drop_entries(tlb, TLB_UPPER);
     }
     track_walk(tlb, address, walk);
+    tlb_install(tlb, privilege, page_start(address), host, may_write);
+}
 
-    unsigned index = tlb_fetch_index(address);
+void tlb_install_fetch(struct tlb *tlb, bool is_kernel, gva_t page, uint32_t key)
+{
+    unsigned index = tlb_fetch_index(page);
     struct fetch_entry *entry = &tlb->fetches[is_kernel][index];
-    entry->page = page_start(address);
+    entry->page = page;
     entry->key = key;
 
-    enum half half = half_of(address);
+    enum half half = tlb_half_of(page);
     if (!(entry->listed & BIT(half))) {
         entry->listed |= BIT(half);
         index_list_add(&tlb->halves[half].fetches, is_kernel * FETCH_ENTRIES + index);
     }
 }
 
+void tlb_fill_fetch(struct tlb *tlb, bool is_kernel, gva_t address, const struct walk *walk,
+                    uint32_t key)
+{
+    if (tlb->halves[TLB_LOWER].fetches.count + tlb->halves[TLB_UPPER].fetches.count >=
+        tlb->capacity) {
+        drop_fetches(tlb, TLB_LOWER);
+        drop_fetches(tlb, TLB_UPPER);
+    }
+    track_walk(tlb, address, walk);
+    tlb_install_fetch(tlb, is_kernel, page_start(address), key);
+}
+
 void tlb_drop_fetches(struct tlb *tlb, uint32_t key, uint32_t mask)
 {
-    for (enum half half = LOWER; half <= UPPER; half++) {
+    parking_drop_fetches(tlb->parking);
+    for (enum half half = TLB_LOWER; half <= TLB_UPPER; half++) {
         const struct index_list *list = &tlb->halves[half].fetches;
         for (size_t i = 0; i < list->count; i++) {
             struct fetch_entry *entry = listed_fetch(tlb, list->items[i]);
@@ -340,7 +349,7 @@ static void drop_dependents(struct tlb *tlb, const struct frame *table, unsigned
 {
     gva_t start = sign_extend((gva_t)table->table_start << LAST_LEVEL_SPAN_SHIFT, ADDRESS_BYTES);
     bool is_upper = table->table_level == PAGING_LEVELS ? slot >= UPPER_HALF_FIRST_SLOT
-                                                        : half_of(start) == UPPER;
+                                                        : tlb_half_of(start) == TLB_UPPER;
     if (table->table_level == 1 && !table->is_aliased) {
         drop_page(tlb, start + slot * GUEST_PAGE_SIZE);
     } else if (is_upper || table->is_aliased) {
@@ -357,6 +366,9 @@ void tlb_prepare_write(struct tlb *tlb, const uint8_t *host, size_t size)
     tlb_note_written(tlb, host);
     if (frame->code_page) {
         tlb->before_code_write(tlb->context, frame->code_page, offset, size);
+    }
+    if (frame->parked_in) {
+        parking_discard(tlb, frame);
     }
     /* Nothing is ever cached through an entry that is not both present and accessed. */
     const uint64_t in_use = PTE_PRESENT | PTE_ACCESSED;
@@ -388,11 +400,15 @@ void tlb_switch_root(struct tlb *tlb, const uint64_t *root)
     if (root == tlb->root) {
         return;
     }
-    bool keeps_upper_half = root && tlb->root && maps_upper_half_alike(tlb, root);
-    tlb->root = root;
-    if (keeps_upper_half) {
-        drop_lower_half(tlb);
-    } else {
+    if (!root || !tlb->root || !maps_upper_half_alike(tlb, root)) {
+        tlb->root = root;
         tlb_flush(tlb);
+        return;
     }
+    parking_leave(tlb);
+    drop_half(tlb, TLB_LOWER);
+    tlb->root = root;
+    parking_return(tlb);
+    /* What remains of the upper half depends on the root, even before any walk. */
+    track_table(tlb, root, PAGING_LEVELS, 0);
 }

@@ -38,6 +38,7 @@ struct frame {
     uint32_t table_start; /* of a last-level table: the address it maps, in units of 2 MiB */
     uint32_t writers[FRAME_WRITERS]; /* the only indexes whose entries may store here directly */
     uint8_t table_level;             /* 0 unless tracked as a page table */
+    uint8_t parked_in;               /* of a table: 1 + the place of its parked space, or 0 */
     bool is_aliased;                 /* tracked, and reached in more than one way */
     bool is_watched;                 /* the watcher awaits the next write */
     bool is_lent;                    /* the watcher lets something store here unseen */
@@ -60,7 +61,17 @@ struct index_list {
 
 void index_list_add(struct index_list *list, uint32_t item);
 
-/* A context switch drops the lower half of the address space, and usually keeps the upper. */
+enum half {
+    TLB_LOWER,
+    TLB_UPPER,
+};
+
+static inline enum half tlb_half_of(gva_t address)
+{
+    return address >> 63;
+}
+
+/* A context switch parks the lower half of the address space, and usually keeps the upper. */
 struct tlb_half {
     struct index_list entries;
     struct index_list fetches;
@@ -74,6 +85,7 @@ struct tlb {
     uint64_t
         upper_root_slots[PAGING_ENTRIES / 2 / 64]; /* a bit for each that the upper half used */
     const uint64_t *root;
+    struct parking *parking;
     struct frame *frames;
     size_t frames_size;
     uint64_t *written; /* a bit for each frame; only those that have it allow direct stores */

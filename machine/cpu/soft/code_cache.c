@@ -127,7 +127,8 @@ uint32_t code_cache_key(struct code_cache *cache, const uint8_t *host, gva_t add
         return ((uint32_t)address & ~KEY_PAGE_MASK) | frame->code_page;
     }
     struct code_page *page = &cache->pages[frame->code_page];
-    if (page->had_breakpoint != has_breakpoint) {
+    cache->has_met_breakpoint |= has_breakpoint;
+    if (cache->has_met_breakpoint && page->had_breakpoint != has_breakpoint) {
         page->had_breakpoint = has_breakpoint;
         unlink_page(cache, page);
     }

@@ -88,6 +88,7 @@ struct code_cache {
     uint32_t *buckets;
     uint32_t bucket_mask;
     uint32_t newest_block;
+    bool has_met_breakpoint; /* until then, a key is found without touching its page's record */
     struct tlb *tlb;
 };
 

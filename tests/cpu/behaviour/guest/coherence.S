@@ -362,6 +362,83 @@ CASE_IN_EACH_WINDOW(address_spaces_that_share_tables)
     PAGE_FAULTS(0, r15, mov eax, [r15])
     DONE
 
+/* Leaves for a root that maps low memory alone, and shares its tables for that with no other. */
+#define LEAVE_SPACE \
+    mov qword ptr [SPARE(3)], SPARE(0) | OPEN; mov qword ptr [SPARE(0)], SPARE(1) | OPEN; \
+    mov qword ptr [SPARE(1)], LARGE | OPEN; LOAD(cr3, SPARE(3))
+#define RETURN_TO_SPACE LOAD(cr3, PAGE_TABLE_ROOT)
+
+CASE(tables_changed_while_their_space_is_away)
+    TWO_FUNCTIONS
+    EXPECT_WINDOW(1)
+    LEAVE_SPACE
+    PAGE_FAULTS(0, r15, mov eax, [r15])
+    RETURN_TO_SPACE
+    EXPECT_WINDOW(1)
+    mov qword ptr [WINDOW_PT], FRAME(1) | OPEN
+    EXPECT_WINDOW(2)
+    LEAVE_SPACE
+    mov qword ptr [WINDOW_PT], FRAME(0) | OPEN
+    RETURN_TO_SPACE
+    EXPECT_WINDOW(1)
+  .irp entry, r14, r10, WINDOW_PD, WINDOW_PT
+    LEAVE_SPACE
+    and byte ptr [\entry], ~ACCESSED
+    RETURN_TO_SPACE
+    EXPECT_WINDOW(1)
+    EXPECT_BITS([\entry], ACCESSED, ACCESSED)
+  .endr
+    DONE
+
+CASE(code_changed_while_its_space_is_away)
+    PUT_FUNCTION(FRAME(0), 1)
+    REPEAT(3)
+    call r15
+    LEAVE_SPACE
+    PUT_FUNCTION(FRAME(0), r13d)
+    RETURN_TO_SPACE
+    call r15
+    EXPECT(rax, r13)
+    END_REPEAT
+    DONE
+
+CASE(data_becomes_code_while_its_space_is_away)
+    PUT_FUNCTION(r15, 1)
+    mov ebp, FRAME(0)
+    LEAVE_SPACE
+    call rbp
+    RETURN_TO_SPACE
+    mov byte ptr [r15 + 1], 2
+    call rbp
+    EXPECT(rax, 2)
+    DONE
+
+/* The other space reaches the window's last table, and must not take its tracking away. */
+CASE(table_shared_with_a_space_that_is_away)
+    TWO_FUNCTIONS
+    EXPECT_WINDOW(1)
+    LEAVE_SPACE
+    mov qword ptr [SPARE(1) + 8], WINDOW_PT | OPEN
+    mov ebp, 512 * PAGE
+    call rbp
+    EXPECT(rax, 1)
+    mov qword ptr [WINDOW_PT], FRAME(1) | OPEN
+    call rbp
+    EXPECT(rax, 2)
+    RETURN_TO_SPACE
+    EXPECT_WINDOW(2)
+    DONE
+
+CASE(rights_changed_while_a_space_is_away)
+    mov qword ptr [WINDOW_PT], FRAME(0) | PRESENT
+    CLEAR_CR_BIT(cr0, CR0_WP)
+    mov [r15], eax
+    LEAVE_SPACE
+    SET_CR_BIT(cr0, CR0_WP)
+    RETURN_TO_SPACE
+    PAGE_FAULTS(PF_PRESENT | PF_WRITE, r15, mov [r15], eax)
+    DONE
+
 CASE_IN_EACH_WINDOW(one_page_of_code_at_two_addresses)
     PLACE(FRAME(0), movable, 3f)
     mov qword ptr [WINDOW_PTE(2)], FRAME(0) | OPEN
