@@ -6,6 +6,9 @@
 
 #include <string.h>
 
+#define LOOP_ALIGNMENT 8
+#define SMALL_LOOP_SIZE 128
+
 const struct node *graph_node(const struct graph *graph, gva_t rip)
 {
     return page_start(rip) == graph->page ? graph->by_offset[page_offset(rip)] : NULL;
@@ -80,6 +83,14 @@ static struct node *reach(struct graph *graph, gva_t rip)
     return *slot = node;
 }
 
+/* Compilers also jump back from cold code to the main path, but they align the head of a loop. */
+static bool looks_like_loop(const struct node *branch)
+{
+    gva_t target = node_target(branch);
+    return branch->insn.form == FORM_JUMP_IF && target <= branch->rip &&
+           (target % LOOP_ALIGNMENT == 0 || branch->rip - target <= SMALL_LOOP_SIZE);
+}
+
 static void reach_target(struct graph *graph, const struct node *branch)
 {
     struct node *target = reach(graph, node_target(branch));
@@ -87,7 +98,7 @@ static void reach_target(struct graph *graph, const struct node *branch)
         bool is_call = branch->insn.form == FORM_CALL;
         target->is_label = true;
         target->is_called |= is_call;
-        target->is_checked |= branch->insn.form == FORM_JUMP_IF && target->rip <= branch->rip;
+        target->heads_loop |= looks_like_loop(branch);
     }
 }
 

@@ -15,9 +15,9 @@ enum node_kind {
 struct node {
     struct insn insn;
     gva_t rip;
-    uint8_t kind;    /* enum node_kind */
-    bool is_label;   /* it is reached other than by falling in */
-    bool is_checked; /* by a conditional jump backwards */
+    uint8_t kind;  /* enum node_kind */
+    bool is_label; /* it is reached other than by falling in */
+    bool heads_loop;
     bool is_called;
     uint16_t live_before; /* the flags that can be observed before they are written again */
     uint16_t live_after;

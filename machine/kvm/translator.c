@@ -69,7 +69,7 @@ static enum entry inline_entry(const struct node *node, struct lead root)
     if (node->is_called) {
         return ENTRY_CALL;
     }
-    return node->is_checked ? ENTRY_CHECKED : ENTRY_BODY;
+    return node->heads_loop ? ENTRY_CHECKED : ENTRY_BODY;
 }
 
 static void write_label(struct writer *w, enum entry entry)
