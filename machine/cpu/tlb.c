@@ -32,9 +32,10 @@ static void clear_entry(struct tlb_entry *entry, unsigned index)
     entry->write_tag = empty_tag(index);
 }
 
-static void clear_fetch(struct fetch_entry *entry)
+static void clear_fetch(struct tlb *tlb, struct fetch_entry *entry)
 {
     entry->page = NO_PAGE;
+    tlb_note_fetch(tlb, entry >= tlb->fetches[true], entry);
     entry->key = 0;
 }
 
@@ -55,7 +56,7 @@ void tlb_init(struct tlb *tlb, const struct ram *ram, size_t capacity)
         clear_entry(&tlb->entries[privilege][0], 0);
     }
     for (unsigned i = 0; i < 2 * FETCH_ENTRIES; i++) {
-        clear_fetch(listed_fetch(tlb, i));
+        clear_fetch(tlb, listed_fetch(tlb, i));
     }
 }
 
@@ -92,7 +93,7 @@ static void drop_fetches(struct tlb *tlb, enum half half)
         struct fetch_entry *entry = listed_fetch(tlb, list->items[i]);
         entry->listed &= ~BIT(half);
         if (tlb_half_of(entry->page) == half) {
-            clear_fetch(entry);
+            clear_fetch(tlb, entry);
         }
     }
     list->count = 0;
@@ -292,8 +293,10 @@ void tlb_install_fetch(struct tlb *tlb, bool is_kernel, gva_t page, uint32_t key
 {
     unsigned index = tlb_fetch_index(page);
     struct fetch_entry *entry = &tlb->fetches[is_kernel][index];
+    clear_fetch(tlb, entry);
     entry->page = page;
     entry->key = key;
+    tlb_note_fetch(tlb, is_kernel, entry);
 
     enum half half = tlb_half_of(page);
     if (!(entry->listed & BIT(half))) {
@@ -322,7 +325,7 @@ void tlb_drop_fetches(struct tlb *tlb, uint32_t key, uint32_t mask)
         for (size_t i = 0; i < list->count; i++) {
             struct fetch_entry *entry = listed_fetch(tlb, list->items[i]);
             if ((entry->key & mask) == key) {
-                clear_fetch(entry);
+                clear_fetch(tlb, entry);
             }
         }
     }
@@ -339,7 +342,7 @@ static void drop_page(struct tlb *tlb, gva_t page)
     for (unsigned is_kernel = 0; is_kernel < 2; is_kernel++) {
         struct fetch_entry *entry = &tlb->fetches[is_kernel][tlb_fetch_index(page)];
         if (entry->page == page) {
-            clear_fetch(entry);
+            clear_fetch(tlb, entry);
         }
     }
 }

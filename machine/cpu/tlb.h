@@ -13,6 +13,7 @@
 /* They reach 1 GiB, so conflicts are rare. Only those in use take room in the host's caches. */
 #define TLB_ENTRIES 262144
 #define FETCH_ENTRIES 8192
+#define INDEXED_FETCH_KEYS 65536
 #define FRAME_WRITERS 2
 
 /* An empty tag holds a page that belongs in another entry, so that no address can match it. */
@@ -81,6 +82,8 @@ struct tlb_half {
 struct tlb {
     struct tlb_entry entries[PRIVILEGE_COUNT][TLB_ENTRIES];
     struct fetch_entry fetches[2][FETCH_ENTRIES]; /* for the user, and for the kernel */
+    /* For a small key that has been noted: the page of an entry that has it, or else no page. */
+    gva_t fetch_pages[2][INDEXED_FETCH_KEYS];
     struct tlb_half halves[2];
     uint64_t
         upper_root_slots[PAGING_ENTRIES / 2 / 64]; /* a bit for each that the upper half used */
@@ -112,6 +115,14 @@ static inline unsigned tlb_index(gva_t address)
 static inline unsigned tlb_fetch_index(gva_t address)
 {
     return (address >> GUEST_PAGE_SHIFT) % FETCH_ENTRIES;
+}
+
+/* Makes `fetch_pages` name this entry's page, of all those that have its key. */
+static inline void tlb_note_fetch(struct tlb *tlb, bool is_kernel, const struct fetch_entry *entry)
+{
+    if (entry->key < INDEXED_FETCH_KEYS) {
+        tlb->fetch_pages[is_kernel][entry->key] = entry->page;
+    }
 }
 
 /* The host address, if the TLB shows that the access needs no check at all. */

@@ -3,6 +3,7 @@ target_sources(machine PRIVATE
   code_cache.c
   emit_branch.c
   emit_copy.c
+  emit_entry.c
   emit_flags.c
   emit_integer.c
   emit_memory.c

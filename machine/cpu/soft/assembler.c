@@ -508,6 +508,12 @@ void asm_call_indirect(struct assembler *a, struct rm target)
     put_sized(a, OP_GROUP5, 4, GROUP5_CALL, target);
 }
 
+struct jump asm_load_code_address(struct assembler *a, unsigned reg)
+{
+    asm_lea(a, 8, reg, rm_near((uintptr_t)a->at));
+    return (struct jump){a->at - sizeof(int32_t)};
+}
+
 void asm_return(struct assembler *a)
 {
     put_plain(a, OP_RET);

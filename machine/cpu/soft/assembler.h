@@ -174,6 +174,8 @@ void asm_set_target(struct jump jump, const uint8_t *target);
 void asm_jump_indirect(struct assembler *a, struct rm target);
 struct jump asm_call(struct assembler *a, const uint8_t *target);
 void asm_call_indirect(struct assembler *a, struct rm target);
+/* Loads the address that asm_set_target() is given. */
+struct jump asm_load_code_address(struct assembler *a, unsigned reg);
 void asm_return(struct assembler *a);
 
 /* Likewise, with an 8-bit displacement. */

@@ -1,115 +1,19 @@
 #include "machine/cpu/soft/emit_branch.h"
 
 #include "machine/cpu/observers.h"
+#include "machine/cpu/soft/emit_entry.h"
 #include "machine/cpu/soft/emit_flags.h"
 #include "machine/cpu/soft/emit_memory.h"
 #include "machine/cpu/soft/emit_stack.h"
 
-#define FETCH_ENTRY_SHIFT 4
-_Static_assert(sizeof(struct fetch_entry) == BIT(FETCH_ENTRY_SHIFT), "a shift scales the index");
 _Static_assert(JUMP_CACHE_ENTRIES * sizeof(struct jump_cache_entry) == 8 * BIT(16),
                "emit_jump_index() takes 16 bits of twice the target, and scales them by 8");
 
-static void emit_cold_code_address(const struct translation *t, gva_t address)
-{
-    struct translation in_cold = *t;
-    in_cold.hot = t->cold;
-    emit_code_address(&in_cold, HOST_ADDRESS, address);
-}
-
-/* A slow path that leaves for `address` with the budget as it is. */
-static const uint8_t *emit_stop_path(struct translation *t, gva_t address)
-{
-    const uint8_t *start = t->cold->at;
-    asm_increment(t->cold, HOST_BUDGET);
-    emit_cold_code_address(t, address);
-    asm_jump(t->cold, ALWAYS, t->engine->thunks.leave_at_address);
-    return start;
-}
-
-static int32_t fetch_table_offset(const struct translation *t)
-{
-    bool is_kernel = !(t->mode & MODE_USER);
-    return FRAME_OFFSET(mmu.tlb.fetches) +
-           (int32_t)(is_kernel * sizeof(t->engine->mmu.tlb.fetches[0]));
-}
-
-/* Goes to `miss` unless the page at HOST_ADDRESS has `key`. */
-static void emit_fetch_check(struct translation *t, uint32_t key, const uint8_t *miss)
-{
-    struct assembler *a = t->hot;
-    int32_t table = fetch_table_offset(t);
-    asm_rotate_right(a, 4, HOST_TEMP, rm_register(HOST_ADDRESS),
-                     GUEST_PAGE_SHIFT - FETCH_ENTRY_SHIFT);
-    asm_alu_constant(a, ALU_AND, 4, rm_register(HOST_TEMP),
-                     (FETCH_ENTRIES - 1) << FETCH_ENTRY_SHIFT);
-    asm_alu(
-        a, ALU_CMP, 8, HOST_ADDRESS,
-        rm_indexed(HOST_FRAME, HOST_TEMP, 1, table + (int32_t)offsetof(struct fetch_entry, page)));
-    asm_jump(a, IF_NOT_EQUAL, miss);
-    asm_alu_constant(
-        a, ALU_CMP, 4,
-        rm_indexed(HOST_FRAME, HOST_TEMP, 1, table + (int32_t)offsetof(struct fetch_entry, key)),
-        (int32_t)key);
-    asm_jump(a, IF_NOT_EQUAL, miss);
-}
-
-/* A relocatable block is entered with the jump's target in HOST_ADDRESS. */
-static void emit_relocatable_check(struct translation *t, const struct block *block)
-{
-    const uint8_t *miss = t->cold->at;
-    asm_lea(t->cold, 8, HOST_ADDRESS, rm_memory(HOST_ADDRESS, block->address));
-    asm_jump(t->cold, ALWAYS, t->engine->thunks.leave_at_address);
-
-    asm_lea(t->hot, 8, HOST_ADDRESS, rm_memory(HOST_ADDRESS, -block->address));
-    emit_fetch_check(t, block->key, miss);
-    asm_store(t->hot, 8, FRAME(code_base), HOST_ADDRESS);
-}
-
-static void emit_fixed_check(struct translation *t, const struct block *block)
-{
-    size_t key =
-        tlb_fetch_index(t->rip) * sizeof(struct fetch_entry) + offsetof(struct fetch_entry, key);
-    asm_alu_constant(t->hot, ALU_CMP, 4,
-                     rm_memory(HOST_FRAME, fetch_table_offset(t) + (int32_t)key),
-                     (int32_t)block->key);
-    asm_jump(t->hot, IF_NOT_EQUAL, t->cold->at);
-    emit_cold_code_address(t, t->rip);
-    asm_jump(t->cold, ALWAYS, t->engine->thunks.leave_at_address);
-}
-
-/* Counts a branch to `address`. The flags must be saved. */
-static void emit_count(struct translation *t, gva_t address)
-{
-    asm_decrement(t->hot, HOST_BUDGET);
-    asm_jump(t->hot, IF_EQUAL, emit_stop_path(t, address));
-    t->flags.in_host = false;
-}
-
-void emit_entries(struct translation *t, struct block *block)
-{
-    /* Only the engine enters these. */
-    if (block->mode & (MODE_STEP | MODE_UNSHARED)) {
-        block->body = t->hot->at;
-        return;
-    }
-    block->checked_entry = t->hot->at;
-    if (t->is_relocatable) {
-        emit_relocatable_check(t, block);
-    } else {
-        emit_fixed_check(t, block);
-    }
-    block->counted_entry = t->hot->at;
-    emit_count(t, t->rip);
-    if (block->second_key) {
-        emit_code_address(t, HOST_ADDRESS, t->page + GUEST_PAGE_SIZE);
-        emit_fetch_check(t, block->second_key, emit_stop_path(t, t->rip));
-    }
-    block->body = t->hot->at;
-}
-
-/* A jump to `target` that the engine can link. The flags must be saved. */
-static void emit_link(struct translation *t, enum condition condition, gva_t target)
+/*
+ * Makes a link to `target`, for the caller to fill in the jump to its stub. Where the target will
+ * want it, puts its address in HOST_ADDRESS. The flags must be saved.
+ */
+static struct link *prepare_link(struct translation *t, gva_t target)
 {
     struct code_cache *cache = &t->engine->cache;
     uint32_t record = code_cache_new_record(cache, sizeof(struct link));
@@ -118,15 +22,33 @@ static void emit_link(struct translation *t, enum condition condition, gva_t tar
     link->is_relocatable = t->is_relocatable;
     link->stub = t->cold->at;
 
-    bool passes_address = !link->is_within_page && (t->is_relocatable || !is_in_top_2gib(target));
-    if (passes_address) {
+    const uint8_t *thunk = t->engine->thunks.leave_at_link;
+    if (!link->is_within_page && (t->is_relocatable || !is_in_top_2gib(target))) {
         emit_code_address(t, HOST_ADDRESS, target);
+        t->span_in_address = NO_SPAN;
     } else {
-        emit_cold_code_address(t, target);
+        asm_load_constant(t->cold, HOST_ADDRESS, (uint32_t)code_address_of(target));
+        thunk = t->engine->thunks.leave_at_code_link;
     }
-    link->jump = asm_jump(t->hot, condition, link->stub);
     asm_load_constant(t->cold, HOST_TEMP, record);
-    asm_jump(t->cold, ALWAYS, t->engine->thunks.leave_at_link);
+    asm_jump(t->cold, ALWAYS, thunk);
+    return link;
+}
+
+static void emit_link(struct translation *t, enum condition condition, gva_t target)
+{
+    struct link *link = prepare_link(t, target);
+    link->jump = asm_jump(t->hot, condition, link->stub);
+}
+
+/* Goes on to the next instruction, with a count. */
+static void emit_arrival_at_next(struct translation *t)
+{
+    if (t->remaining == 1) {
+        emit_link(t, ALWAYS, translation_next_rip(t));
+    } else {
+        emit_count(t, translation_next_rip(t));
+    }
 }
 
 static bool is_direct(const struct translation *t)
@@ -145,41 +67,48 @@ static struct rm jump_entry_field(const struct translation *t, size_t field)
     return rm_indexed(HOST_FRAME, HOST_TEMP, 8, (int32_t)(table + field));
 }
 
-static void emit_jump_index(struct translation *t)
+static void emit_jump_index(struct assembler *a)
 {
-    asm_lea(t->hot, 4, HOST_TEMP, rm_indexed(HOST_ADDRESS, HOST_ADDRESS, 1, 0));
-    asm_zero_extend(t->hot, 2, HOST_TEMP, rm_register(HOST_TEMP));
+    asm_lea(a, 4, HOST_TEMP, rm_indexed(HOST_ADDRESS, HOST_ADDRESS, 1, 0));
+    asm_zero_extend(a, 2, HOST_TEMP, rm_register(HOST_TEMP));
 }
 
 /*
  * Makes sure that the jump cache has the target in HOST_ADDRESS, and selects its entry with
- * HOST_TEMP. It has only canonical targets, so this is also where the branch can fault.
+ * HOST_TEMP. It has only canonical targets, so this is also where the branch can fault. Returns the
+ * jump that emit_jump_miss() completes.
  */
-static void emit_jump_lookup(struct translation *t)
+static struct jump emit_jump_probe(const struct translation *t, struct assembler *a)
+{
+    emit_jump_index(a);
+    asm_alu(a, ALU_CMP, 8, HOST_ADDRESS,
+            jump_entry_field(t, offsetof(struct jump_cache_entry, target)));
+    return asm_jump(a, IF_NOT_EQUAL, NULL);
+}
+
+static void emit_jump_miss(struct translation *t, struct jump miss, const uint8_t *probe)
 {
     uint32_t record;
     translation_new_site(t, sizeof(struct site), &record);
-    flags_release_host(t);
-    const uint8_t *retry = t->hot->at;
-    emit_jump_index(t);
-    asm_alu(t->hot, ALU_CMP, 8, HOST_ADDRESS,
-            jump_entry_field(t, offsetof(struct jump_cache_entry, target)));
-    asm_jump(t->hot, IF_NOT_EQUAL, t->cold->at);
+    asm_set_target(miss, t->cold->at);
     emit_thunk_call(t->cold, t->engine->thunks.jump_miss, record);
     asm_load(t->cold, 8, HOST_ADDRESS,
              rm_memory(HOST_ADDRESS, offsetof(struct jump_cache_entry, target)));
-    asm_jump(t->cold, ALWAYS, retry);
+    asm_jump(t->cold, ALWAYS, probe);
 }
 
-static void emit_cached_jump(struct translation *t)
+static struct rm cached_code(const struct translation *t)
 {
-    asm_jump_indirect(t->hot, jump_entry_field(t, offsetof(struct jump_cache_entry, code)));
+    return jump_entry_field(t, offsetof(struct jump_cache_entry, code));
 }
 
 static void emit_operand_lookup(struct translation *t)
 {
     asm_load(t->hot, translation_word_size(t), HOST_ADDRESS, emit_source(t, 0));
-    emit_jump_lookup(t);
+    t->span_in_address = NO_SPAN;
+    flags_release_host(t);
+    const uint8_t *probe = t->hot->at;
+    emit_jump_miss(t, emit_jump_probe(t, t->hot), probe);
 }
 
 void emit_jump(struct translation *t)
@@ -189,7 +118,7 @@ void emit_jump(struct translation *t)
         emit_link(t, ALWAYS, direct_target(t));
     } else {
         emit_operand_lookup(t);
-        emit_cached_jump(t);
+        asm_jump_indirect(t->hot, cached_code(t));
     }
 }
 
@@ -206,41 +135,107 @@ static void emit_push_return_address(struct translation *t)
     emit_stack_adjust(t, -(int32_t)word);
 }
 
-void emit_call(struct translation *t)
+static int32_t return_cache_offset(const struct translation *t)
+{
+    return FRAME_OFFSET(return_caches) + (int32_t)(t->mode * sizeof(t->engine->return_caches[0]));
+}
+
+/* Offers the return cache a place to land, which the caller sets. */
+static struct jump emit_return_offer(struct translation *t)
+{
+    size_t slot = page_offset(translation_next_rip(t)) * sizeof(void *);
+    struct jump landing = asm_load_code_address(t->hot, HOST_TEMP);
+    asm_store(t->hot, 8, rm_memory(HOST_FRAME, return_cache_offset(t) + (int32_t)slot), HOST_TEMP);
+    t->engine->used_modes |= BIT(t->mode);
+    return landing;
+}
+
+/*
+ * The guest's call is the host's too, only so that the host predicts the return. A pop comes first,
+ * which leaves the frame where it was. The word that this overwrites is the slot of the guest's
+ * rax, which is not in use.
+ */
+static void emit_host_call(struct translation *t)
 {
     if (is_direct(t)) {
-        emit_push_return_address(t);
-        flags_save(t);
-        emit_link(t, ALWAYS, direct_target(t));
+        struct link *link = prepare_link(t, direct_target(t));
+        asm_pop(t->hot, HOST_TEMP);
+        link->jump = asm_call(t->hot, link->stub);
         return;
     }
-    emit_operand_lookup(t);
-    asm_store(t->hot, 8, FRAME(held), HOST_ADDRESS);
-    emit_push_return_address(t);
+    struct rm code = cached_code(t);
+    code.displacement -= (int32_t)sizeof(void *);
     asm_load(t->hot, 8, HOST_ADDRESS, FRAME(held));
-    emit_jump_index(t);
-    emit_cached_jump(t);
+    asm_pop(t->hot, HOST_TEMP);
+    emit_jump_index(t->hot);
+    asm_call_indirect(t->hot, code);
 }
 
+void emit_call(struct translation *t)
+{
+    if (!is_direct(t)) {
+        emit_operand_lookup(t);
+        asm_store(t->hot, 8, FRAME(held), HOST_ADDRESS);
+    }
+    emit_push_return_address(t);
+    flags_save(t);
+    if (translation_is_stepped(t) || page_start(translation_next_rip(t)) != t->page) {
+        /* The block ends here, and has no place for the return to land. */
+        emit_host_call(t);
+        return;
+    }
+    struct jump landing = emit_return_offer(t);
+    emit_host_call(t);
+    asm_set_target(landing, t->hot->at);
+    emit_return_entry(t);
+    emit_arrival_at_next(t);
+}
+
+/* A return as any other indirect jump, to HOST_ADDRESS. The stack pointer has not moved yet. */
+static void emit_cold_return(struct translation *t, int32_t popped)
+{
+    unsigned rsp = host_register_of(RSP);
+    const uint8_t *probe = t->cold->at;
+    struct jump miss = emit_jump_probe(t, t->cold);
+    asm_lea(t->cold, translation_word_size(t), rsp, rm_memory(rsp, popped));
+    asm_jump_indirect(t->cold, cached_code(t));
+    emit_jump_miss(t, miss, probe);
+}
+
+/* The return cache is only a guess. Where it lands checks it, and comes back here if it is wrong.
+ */
 void emit_return(struct translation *t)
 {
+    struct assembler *a = t->hot;
     unsigned word = translation_word_size(t);
-    asm_load(t->hot, word, HOST_ADDRESS, emit_stack_access(t, RSP, ACCESS_READ));
-    emit_jump_lookup(t);
-    emit_stack_adjust(t, (int32_t)(word + (uint16_t)t->insn->immediate[0]));
-    emit_cached_jump(t);
+    unsigned rsp = host_register_of(RSP);
+    int32_t popped = (int32_t)(word + (uint16_t)t->insn->immediate[0]);
+    asm_load(a, word, HOST_ADDRESS, emit_stack_access(t, RSP, ACCESS_READ));
+    flags_release_host(t);
+    if (translation_is_stepped(t)) {
+        asm_jump(a, ALWAYS, t->cold->at);
+    } else {
+        emit_stack_adjust(t, popped);
+        asm_set_target(asm_load_code_address(a, HOST_TEMP), t->cold->at);
+        asm_store(a, 8, FRAME(held), HOST_TEMP);
+        asm_lea(t->cold, word, rsp, rm_memory(rsp, -popped));
+
+        asm_load(a, 4, HOST_TEMP, rm_register(HOST_ADDRESS));
+        asm_alu_constant(a, ALU_AND, 4, rm_register(HOST_TEMP), GUEST_PAGE_SIZE - 1);
+        asm_load(a, 8, HOST_TEMP,
+                 rm_indexed(HOST_FRAME, HOST_TEMP, sizeof(void *), return_cache_offset(t)));
+        asm_push(a, HOST_TEMP);
+        asm_return(a);
+    }
+    emit_cold_return(t, popped);
 }
 
-void emit_jump_if(struct translation *t, bool ends_block)
+void emit_jump_if(struct translation *t)
 {
     /* Both the short and the near opcode end in the condition's number. */
     enum condition condition = t->insn->encoding.opcode % ALWAYS;
     emit_link(t, flags_test(t, condition), direct_target(t));
-    if (ends_block) {
-        emit_link(t, ALWAYS, translation_next_rip(t));
-    } else {
-        emit_count(t, translation_next_rip(t));
-    }
+    emit_arrival_at_next(t);
 }
 
 void emit_fall_through(struct translation *t)

@@ -166,6 +166,7 @@ static void emit_unit_check(struct translation *t, unsigned units)
     emit_thunk_call(t->cold, t->engine->thunks.load_units, record);
     asm_jump(t->cold, ALWAYS, t->hot->at);
     t->ready_units |= units;
+    t->span_in_address = NO_SPAN;
 }
 
 /* These change ZF alone, so the other flags stay saved. QEMU 7.2, as a host, would spoil them. */
@@ -177,6 +178,7 @@ static void emit_wide_compare_exchange(struct translation *t, struct rm memory)
     emit_host_insn(t, t->insn, memory);
     asm_lea(t->hot, 4, HOST_ADDRESS, rm_memory(HOST_FLAGS, zero_flag));
     asm_move_if(t->hot, IF_EQUAL, 4, HOST_FLAGS, rm_register(HOST_ADDRESS));
+    t->span_in_address = NO_SPAN;
 }
 
 void emit_copy(struct translation *t)

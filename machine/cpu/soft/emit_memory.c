@@ -142,14 +142,15 @@ static struct rm emit_access(struct translation *t, struct memory_operand memory
 {
     const struct sharing *sharing = t->sharing;
     struct rm span =
-        rm_memory(HOST_FRAME, FRAME_OFFSET(spans) + (int32_t)(sharing->leader * sizeof(void *)));
+        rm_memory(HOST_FRAME, FRAME_OFFSET(spans) + (int32_t)(sharing->slot * sizeof(void *)));
     if (sharing->role != FOLLOWS_GROUP) {
         memory.displacement -= sharing->offset;
         emit_sum(t, &memory, HOST_ADDRESS, address_size);
         emit_translation(t, request);
-    } else {
+    } else if (t->span_in_address != sharing->slot) {
         asm_load(t->hot, 8, HOST_ADDRESS, span);
     }
+    t->span_in_address = sharing->role == SHARES_NOTHING ? NO_SPAN : sharing->slot;
     if (sharing->role == LEADS_GROUP) {
         asm_store(t->hot, 8, span, HOST_ADDRESS);
     }

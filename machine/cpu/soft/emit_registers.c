@@ -54,6 +54,9 @@ unsigned registers_cache(struct translation *t, enum gpr reg, enum access access
     struct scratch *scratch = &t->scratch[index];
     if (!scratch->is_used || scratch->guest != reg) {
         evict(t, index);
+        if (scratch_hosts[index] == HOST_ADDRESS) {
+            t->span_in_address = NO_SPAN;
+        }
         *scratch = (struct scratch){.is_used = true, .guest = reg};
         if (access & ACCESS_READ) {
             asm_load(t->hot, 8, scratch_hosts[index], frame_register(reg));

@@ -62,6 +62,7 @@ static void emit_computed_push(struct translation *t)
         asm_load(t->hot, word, HOST_ADDRESS, emit_operand_access(t));
     }
     asm_store(t->hot, 8, FRAME(held), HOST_ADDRESS);
+    t->span_in_address = NO_SPAN;
     struct rm top = emit_stack_access(t, RSP, ACCESS_WRITE);
     asm_load(t->hot, 8, HOST_TEMP, FRAME(held));
     asm_store(t->hot, word, top, HOST_TEMP);

@@ -24,13 +24,17 @@
 
 static struct engine *engine_of(struct cpu *cpu)
 {
-    return (struct engine *)cpu;
+    return (struct engine *)((uint8_t *)cpu - offsetof(struct engine, cpu));
 }
 
-/* A zeroed entry matches only the address 0, which belongs in the first. */
-static void disarm_first_jump_entry(struct engine *engine, unsigned mode)
+/* Makes the mode's caches empty. Its jump cache is zeroed. */
+static void disarm_caches(struct engine *engine, unsigned mode)
 {
+    /* A zeroed entry matches only the address 0, which belongs in the first. */
     engine->jump_caches[mode][0].target = 1;
+    for (unsigned i = 0; !(mode & MODE_STEP) && i < GUEST_PAGE_SIZE; i++) {
+        engine->return_caches[mode][i] = engine->thunks.return_miss;
+    }
 }
 
 struct error *engine_create(struct ram *ram, struct cpu_model model, struct cpu_tuning tuning,
@@ -62,12 +66,12 @@ struct error *engine_create(struct ram *ram, struct cpu_model model, struct cpu_
     engine->block_instructions = tuning.block_instructions
                                      ? min_u64(tuning.block_instructions, MAX_BLOCK_INSTRUCTIONS)
                                      : MAX_BLOCK_INSTRUCTIONS;
-    for (unsigned mode = 0; mode < MODE_COUNT; mode++) {
-        disarm_first_jump_entry(engine, mode);
-    }
     emit_integer_prepare(engine);
     decoder_init(&engine->decoder, model);
     thunks_generate(&engine->thunks, engine->cache.memory);
+    for (unsigned mode = 0; mode < MODE_COUNT; mode++) {
+        disarm_caches(engine, mode);
+    }
     perf_map_add(engine->cpu.perf_map, engine->cache.memory, THUNKS_SIZE, "thunks", 0);
     *cpu = &engine->cpu;
     return NULL;
@@ -89,7 +93,7 @@ void engine_flush(struct cpu *cpu)
     for (unsigned mode = 0; mode < MODE_COUNT; mode++) {
         if (engine->used_modes & BIT(mode)) {
             memset(engine->jump_caches[mode], 0, sizeof(engine->jump_caches[mode]));
-            disarm_first_jump_entry(engine, mode);
+            disarm_caches(engine, mode);
         }
     }
     engine->used_modes = 0;
@@ -144,6 +148,7 @@ static uint32_t fetch(struct engine *engine, gva_t address)
         uint32_t key = code_cache_key(&engine->cache, host, address, has_breakpoint);
         tlb_fill_fetch(tlb, is_kernel, address, &walk, key);
     }
+    tlb_note_fetch(tlb, is_kernel, entry);
     return entry->key;
 }
 

@@ -1,8 +1,8 @@
 /*
  * The contract between translated code and C.
  *
- * Translated code runs with the host's rsp pointing at `struct engine`, so every piece of state is
- * one displacement away and costs no register. Signal handlers use the memory below it.
+ * Translated code runs with the host's rsp pointing at `engine.cpu`, so every piece of state is one
+ * displacement away and costs no register. Signal handlers use the memory below the engine.
  */
 #pragma once
 
@@ -91,6 +91,11 @@ struct thunks {
     /* Jump: counts a branch to HOST_ADDRESS and leaves. The record is a link, or 0. */
     const uint8_t *leave_at_link;
     const uint8_t *leave_at_address; /* likewise, without a record */
+    /* The same two, for a code_address_t in HOST_ADDRESS. */
+    const uint8_t *leave_at_code_link;
+    const uint8_t *leave_at_code;
+    const uint8_t *stop_at_code; /* the branch is already counted */
+    const uint8_t *return_miss;  /* jumps to `held` */
     /* Call. These return with the result in HOST_ADDRESS, or leave. See runtime.h. */
     const uint8_t *access;
     const uint8_t *load_units;
@@ -124,24 +129,28 @@ struct simd_trial {
 };
 
 struct engine {
-    struct cpu cpu; /* first, so that registers have short displacements */
-
-    /* Shared with translated code. */
-    gva_t code_base; /* the page that the running relocatable block is mapped at */
+    /* These have short displacements, as registers do. Signals spare them: it is the red zone. */
+    uint64_t outside_red_zone; /* for a moment, in emit_host_call() */
+    gva_t code_base;           /* the page that the running relocatable block is mapped at */
     uint64_t budget;
+    uint64_t lent[MAX_LOANS];   /* host registers that an instruction needs as extra scratch */
+    uint64_t held;              /* a value that must outlive a TLB lookup, or a jump */
+    uint8_t *spans[SPAN_SLOTS]; /* the host address of each open group of accesses */
+    uint8_t unready_units;      /* enum unit: not loaded, or not yet checked */
+    const uint8_t *pushed;      /* by the host's own call or push */
+
+    struct cpu cpu;
+
+    /* Also shared with translated code. */
     uint32_t flags;
     /* The STEPS of the block's start are `steps` if the budget still equals `steps_budget`. */
     uint64_t steps;
     uint64_t steps_budget;
     gva_t exit_address;
     uint32_t exit_link;
-    uint8_t unready_units;   /* enum unit: not loaded, or not yet checked */
     bool has_vectors_loaded; /* translated code has the guest's ymm registers and MXCSR */
     uint32_t host_mxcsr;
     void *host_stack;
-    uint64_t lent[MAX_LOANS]; /* host registers that an instruction needs as extra scratch */
-    uint64_t held;            /* a value that must outlive a TLB lookup */
-    uint8_t *spans[MAX_BLOCK_INSTRUCTIONS]; /* the host address of each group, by its leader */
     uint32_t defined_flags[SHIFT_CLASS_COUNT]
                           [SHIFT_COUNTS]; /* after a shift by cl, as HOST_FLAGS */
     _Alignas(64) uint8_t bounce[MAX_OPERAND_SIZE];
@@ -150,7 +159,7 @@ struct engine {
     uint64_t budget_end; /* the branch count at which the budget runs out */
     enum leave leave;
     bool has_x87_loaded; /* the host's x87 unit holds the guest's, even while C runs */
-    uint32_t used_modes; /* BIT(mode) for each jump cache that is not empty */
+    uint32_t used_modes; /* BIT(mode) for each mode whose jump or return cache is not empty */
     unsigned block_instructions;
     bool avoids_host_x87;
     struct pending_store pending_store;
@@ -162,9 +171,16 @@ struct engine {
     _Alignas(64) struct mmu mmu;
     _Alignas(64) struct jump_cache_entry jump_caches[MODE_COUNT][JUMP_CACHE_ENTRIES];
     struct decode_cache decode_cache;
+    /* By the page offset of a return address: the code after the latest call that pushed one. */
+    const uint8_t *return_caches[MODE_STEP][GUEST_PAGE_SIZE];
 };
 
-#define FRAME_OFFSET(field) ((int32_t)offsetof(struct engine, field))
+#define RED_ZONE_SIZE 128
+_Static_assert(offsetof(struct engine, cpu) == RED_ZONE_SIZE &&
+                   offsetof(struct engine, pushed) == RED_ZONE_SIZE - sizeof(void *),
+               "the first fields fill the red zone");
+
+#define FRAME_OFFSET(field) ((int32_t)offsetof(struct engine, field) - RED_ZONE_SIZE)
 #define FRAME(field) rm_memory(HOST_FRAME, FRAME_OFFSET(field))
 
 static inline struct rm frame_register(enum gpr reg)

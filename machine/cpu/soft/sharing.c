@@ -145,17 +145,35 @@ static void follow_registers(struct planner *planner, const struct insn *insn)
     }
 }
 
+/* Claims a slot from instruction `first` to `last`. Returns SPAN_SLOTS if all are busy. */
+static unsigned claim_slot(unsigned busy_until[SPAN_SLOTS], unsigned first, unsigned last)
+{
+    for (unsigned slot = 0; slot < SPAN_SLOTS; slot++) {
+        if (busy_until[slot] <= first) {
+            busy_until[slot] = last;
+            return slot;
+        }
+    }
+    return SPAN_SLOTS;
+}
+
 static void assign_roles(const struct planner *planner, unsigned count, struct sharing *sharing)
 {
+    unsigned busy_until[SPAN_SLOTS] = {0};
     unsigned open_until = 0;
     for (unsigned i = 0; i < count; i++) {
+        unsigned leader = sharing[i].leader;
         sharing[i].is_inside_group = i < open_until;
-        if (sharing[i].leader == NO_GROUP ||
-            planner->groups[sharing[i].leader].last == sharing[i].leader) {
+        if (leader == NO_GROUP || planner->groups[leader].last == leader) {
             continue;
         }
-        const struct group *group = &planner->groups[sharing[i].leader];
-        sharing[i].role = sharing[i].leader == i ? LEADS_GROUP : FOLLOWS_GROUP;
+        const struct group *group = &planner->groups[leader];
+        sharing[i].slot =
+            leader == i ? claim_slot(busy_until, i, group->last) : sharing[leader].slot;
+        if (sharing[i].slot == SPAN_SLOTS) {
+            continue;
+        }
+        sharing[i].role = leader == i ? LEADS_GROUP : FOLLOWS_GROUP;
         sharing[i].offset = planner->starts[i] - group->span.start;
         sharing[i].span = group->span.size;
         sharing[i].access = group->span.access;
@@ -174,11 +192,12 @@ void sharing_plan(const struct insn *insns, insn_handler *const *handlers, unsig
         struct reference reference;
         sharing[i] = (struct sharing){.leader = NO_GROUP};
         planner.drift[ANCHOR_CODE] += insns[i].length;
-        if (handlers[i] || insn_changes_ac(&insns[i])) {
+        if (!handlers[i] && describe(&insns[i], &reference)) {
+            sharing[i].leader = place(&planner, i, reference);
+        }
+        if (handlers[i] || insn_changes_ac(&insns[i]) || insns[i].form == FORM_CALL) {
             /* It may change a mapping, or the right to use one. */
             memset(planner.open, NO_GROUP, sizeof(planner.open));
-        } else if (describe(&insns[i], &reference)) {
-            sharing[i].leader = place(&planner, i, reference);
         }
         follow_registers(&planner, &insns[i]);
         planner.branches += insns[i].form == FORM_JUMP_IF;

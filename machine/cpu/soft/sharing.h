@@ -11,6 +11,7 @@
 #include "machine/cpu/emulate/emulate.h"
 
 #define MAX_SHARED_SPAN 128
+#define SPAN_SLOTS 8
 
 enum sharing_role {
     SHARES_NOTHING,
@@ -22,6 +23,7 @@ enum sharing_role {
 struct sharing {
     uint8_t role;   /* enum sharing_role */
     uint8_t leader; /* the index of the group's first instruction */
+    uint8_t slot;   /* where the span's host address is kept, below SPAN_SLOTS */
     uint8_t offset; /* of this access in the span */
     uint8_t span;
     uint8_t access;       /* enum access, of the whole group */

@@ -72,8 +72,8 @@ static const uint8_t *generate_enter(struct assembler *a)
     }
     /* One more word aligns the stack for calls back into C. */
     asm_push(a, RAX);
-    asm_store(a, 8, rm_memory(RDI, FRAME_OFFSET(host_stack)), RSP);
-    asm_load(a, 8, HOST_FRAME, rm_register(RDI));
+    asm_store(a, 8, rm_memory(RDI, offsetof(struct engine, host_stack)), RSP);
+    asm_lea(a, 8, HOST_FRAME, rm_memory(RDI, offsetof(struct engine, cpu)));
     asm_load(a, 8, HOST_TEMP, rm_register(RSI));
     load_guest(a, rm_memory(HOST_FRAME, 0));
     asm_jump_indirect(a, rm_register(HOST_TEMP));
@@ -101,12 +101,29 @@ static const uint8_t *generate_leave(struct assembler *a, struct thunks *thunks)
     return tail;
 }
 
+static void generate_code_exits(struct assembler *a, struct thunks *thunks)
+{
+    thunks->stop_at_code = a->at;
+    asm_increment(a, HOST_BUDGET);
+    thunks->leave_at_code = a->at;
+    asm_load_constant(a, HOST_TEMP, 0);
+    thunks->leave_at_code_link = a->at;
+    asm_sign_extend(a, sizeof(code_address_t), HOST_ADDRESS, rm_register(HOST_ADDRESS));
+    asm_test(a, 8, HOST_ADDRESS);
+    asm_jump(a, IF_SIGN, thunks->leave_at_link);
+    asm_alu(a, ALU_ADD, 8, HOST_ADDRESS, FRAME(code_base));
+    asm_jump(a, ALWAYS, thunks->leave_at_link);
+
+    thunks->return_miss = a->at;
+    asm_jump_indirect(a, FRAME(held));
+}
+
 static const uint8_t *generate_call(struct assembler *a, runtime_fn *function, const uint8_t *leave)
 {
     const uint8_t *start = a->at;
     struct rm frame = rm_memory(HOST_FRAME, sizeof(void *));
     save_guest(a, frame);
-    asm_lea(a, 8, RDI, frame);
+    asm_lea(a, 8, RDI, in_frame(frame, rm_memory(HOST_FRAME, -RED_ZONE_SIZE)));
     asm_load(a, 4, RSI, rm_register(HOST_TEMP));
     asm_load(a, 8, RDX, rm_register(HOST_ADDRESS));
     asm_load(a, 8, RBX, rm_register(RSP));
@@ -128,6 +145,7 @@ void thunks_generate(struct thunks *thunks, uint8_t *code)
     struct assembler a = {code};
     thunks->enter = (void (*)(struct engine *, const uint8_t *))generate_enter(&a);
     const uint8_t *leave = generate_leave(&a, thunks);
+    generate_code_exits(&a, thunks);
     thunks->access = generate_call(&a, runtime_access, leave);
     thunks->load_units = generate_call(&a, runtime_load_units, leave);
     thunks->run_handler = generate_call(&a, runtime_run_handler, leave);

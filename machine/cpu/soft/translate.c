@@ -6,6 +6,7 @@
 #include "machine/cpu/observers.h"
 #include "machine/cpu/soft/emit_branch.h"
 #include "machine/cpu/soft/emit_copy.h"
+#include "machine/cpu/soft/emit_entry.h"
 #include "machine/cpu/soft/emit_integer.h"
 #include "machine/cpu/soft/emit_registers.h"
 #include "machine/cpu/soft/emit_stack.h"
@@ -70,8 +71,13 @@ static bool choose_handler(const struct engine *engine, const struct insn *insn,
 
 static bool is_last_form(enum form form)
 {
-    return form == FORM_JUMP || form == FORM_CALL || form == FORM_RETURN ||
-           form == FORM_BRANCH_HANDLER;
+    return form == FORM_JUMP || form == FORM_RETURN || form == FORM_BRANCH_HANDLER;
+}
+
+/* Whether it is a branch after which a block can carry on. */
+static bool is_passable_branch(enum form form)
+{
+    return form == FORM_JUMP_IF || form == FORM_CALL;
 }
 
 static enum decode_result plan_insn(struct engine *engine, unsigned mode, const uint8_t *bytes,
@@ -118,7 +124,7 @@ static enum decode_result plan_block(struct engine *engine, const struct source 
         }
         enum form form = plan->insns[plan->count - 1].form;
         if (is_last_form(form) || plan->count == limit || plan->size == available ||
-            (form == FORM_JUMP_IF && plan->count >= SUPERBLOCK_INSTRUCTIONS) ||
+            (is_passable_branch(form) && plan->count >= SUPERBLOCK_INSTRUCTIONS) ||
             observers_may_break(engine->cpu.observers, source->rip + plan->size)) {
             return DECODE_OK;
         }
@@ -152,6 +158,24 @@ static bool shares_scratch(const struct insn *insn)
     bool is_copied = insn->form == FORM_COPY || insn->form == FORM_MOVE || insn->form == FORM_SHIFT;
     return insn->form == FORM_NOP ||
            (is_copied && !insn_memory_operand(insn) && !insn_shifts_by_cl(insn));
+}
+
+/* Whether its translation keeps `span_in_address` true. That of any other is simply forgotten. */
+static bool keeps_span(const struct insn *insn)
+{
+    switch (insn->form) {
+    case FORM_NOP:
+    case FORM_COPY:
+    case FORM_MOVE:
+    case FORM_SIMD:
+    case FORM_SHIFT:
+    case FORM_PUSH:
+    case FORM_POP:
+    case FORM_JUMP_IF:
+        return true;
+    default:
+        return false;
+    }
 }
 
 static void find_live_flags(struct plan *plan)
@@ -209,7 +233,7 @@ static unsigned emit_insn(struct translation *t)
         emit_jump(t);
         break;
     case FORM_JUMP_IF:
-        emit_jump_if(t, t->remaining == 1);
+        emit_jump_if(t);
         break;
     case FORM_CALL:
         emit_call(t);
@@ -244,14 +268,17 @@ static void emit_body(struct translation *t, const struct plan *plan)
         } else {
             count = emit_insn(t);
         }
-        bool is_counted = t->insn->form == FORM_JUMP_IF || insn_is_repeated(t->insn);
+        if (plan->handlers[i] || !keeps_span(t->insn)) {
+            t->span_in_address = NO_SPAN;
+        }
+        bool is_counted = is_passable_branch(t->insn->form) || insn_is_repeated(t->insn);
         t->steps = is_counted ? 0 : t->steps + count;
         for (; count > 0; count--) {
             t->rip += plan->insns[i++].length;
         }
     }
     enum form last = plan->insns[plan->count - 1].form;
-    if (!is_last_form(last) && last != FORM_JUMP_IF) {
+    if (!is_last_form(last) && !is_passable_branch(last)) {
         registers_release_scratch(t);
         emit_fall_through(t);
     }
@@ -285,9 +312,11 @@ enum decode_result translate_block(struct engine *engine, const struct source *s
                             .hot = &cache->hot.free,
                             .cold = &cache->cold.free,
                             .page = page_start(source->rip),
+                            .key = source->key,
                             .is_relocatable = made.address >= 0,
                             .mode = source->mode & ~MODE_UNSHARED,
                             .flags = {.is_saved = true},
+                            .span_in_address = NO_SPAN,
                             .rip = source->rip};
     const uint8_t *hot = t.hot->at;
     const uint8_t *cold = t.cold->at;

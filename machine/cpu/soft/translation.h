@@ -11,6 +11,7 @@ struct flag_state {
 };
 
 #define SCRATCH_COUNT 2
+#define NO_SPAN SPAN_SLOTS
 
 /* What a scratch register holds between instructions. See emit_registers.h. */
 struct scratch {
@@ -25,12 +26,14 @@ struct translation {
     struct assembler *hot;
     struct assembler *cold;
     gva_t page; /* where the block's page is mapped now */
+    uint32_t key;
     bool is_relocatable;
     unsigned mode;
     unsigned steps;
     unsigned ready_units;
     struct flag_state flags;
     struct scratch scratch[SCRATCH_COUNT];
+    unsigned span_in_address; /* the slot whose value HOST_ADDRESS still has, or NO_SPAN */
 
     /* The instruction being translated, and those after it in the block. */
     const struct insn *insn;

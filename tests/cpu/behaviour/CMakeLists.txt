@@ -8,12 +8,14 @@ add_executable(behaviour_guest
   guest/exceptions.S
   guest/integer.S
   guest/interrupts.S
+  guest/nearby.S
   guest/noise.S
   guest/observed.S
   guest/paging.S
   guest/positions.S
   guest/privilege.S
   guest/registers.S
+  guest/returns.S
   guest/segments.S
   guest/self_modifying.S
   guest/storm.S
