@@ -27,13 +27,23 @@ struct moment {
     uint64_t digest;
 };
 
+/* Shared by all trials. */
+struct kvm_tally {
+    struct error *obstacle; /* NULL if this host can use kvm */
+    unsigned runs;
+    unsigned entering_runs;
+    uint64_t branches;
+};
+
 struct trial {
+    struct kvm_tally *kvm;
     const struct image *image;
     const struct guest_case *program;
     struct pc reference;
     struct moment *trace;
     size_t length;
     size_t capacity;
+    bool has_user_code; /* the only kind that kvm runs */
 };
 
 struct variant {
@@ -44,6 +54,7 @@ struct variant {
     unsigned breakpoint_every; /* marks the instructions whose address is a multiple */
     enum access watches;       /* watches all memory */
     bool rewrites_memory;      /* by DMA, at each stop: that drops what is cached of it */
+    uint64_t switch_seed;      /* unless 0, adds kvm */
 };
 
 static const struct variant variants[] = {
@@ -60,6 +71,12 @@ static const struct variant variants[] = {
     {.name = "scattered breakpoints", .breakpoint_every = 5},
     {.name = "all stores watched", .watches = ACCESS_WRITE},
     {.name = "all accesses watched", .watches = ACCESS_READ | ACCESS_WRITE},
+    {.name = "kvm", .switch_seed = 1},
+    {.name = "kvm and tiny caches",
+     .switch_seed = 2,
+     .tuning = {.code_cache_bytes = 1, .tlb_entries = 1}},
+    {.name = "kvm and scattered breakpoints", .switch_seed = 3, .breakpoint_every = 5},
+    {.name = "kvm and all stores watched", .switch_seed = 4, .watches = ACCESS_WRITE},
 };
 
 static struct moment observe(const struct pc *pc)
@@ -94,6 +111,9 @@ static void record_trace(struct trial *trial)
         assert_true(position_equal(moment.position, next_step) ||
                     position_equal(moment.position, next_branch));
         append_moment(trial, moment);
+        struct guest_registers registers;
+        cpu_get_registers(pc->cpu, &registers);
+        trial->has_user_code |= registers.cs == USER_CS;
     }
 }
 
@@ -174,6 +194,18 @@ static void rewrite_memory(struct pc *pc)
     }
 }
 
+static void count_kvm_run(struct kvm_tally *tally, const struct cpu *cpu)
+{
+    struct cpu_statistics statistics = cpu_statistics(cpu);
+    uint64_t exits = 0;
+    for (enum kvm_cause cause = 0; cause < KVM_CAUSE_COUNT; cause++) {
+        exits += statistics.kvm_exits[cause];
+    }
+    tally->runs++;
+    tally->entering_runs += exits != 0;
+    tally->branches += statistics.kvm_branches;
+}
+
 static void run_variant(const struct trial *trial, const struct variant *variant)
 {
     struct cpu_tuning tuning = variant->tuning;
@@ -183,6 +215,10 @@ static void run_variant(const struct trial *trial, const struct variant *variant
     struct pc pc;
     pc_start(&pc, trial->image, trial->program, tuning);
     pc.manner = variant->name;
+    if (variant->switch_seed) {
+        assert_null(
+            cpu_add_kvm(pc.cpu, (struct kvm_settings){.switch_seed = variant->switch_seed}));
+    }
     if (variant->breakpoint_every) {
         add_breakpoints(trial, variant, &pc);
     }
@@ -202,6 +238,9 @@ static void run_variant(const struct trial *trial, const struct variant *variant
         }
     }
     assert_same_end(trial, &pc);
+    if (variant->switch_seed) {
+        count_kvm_run(trial->kvm, pc.cpu);
+    }
     pc_release(&pc);
 }
 
@@ -222,7 +261,9 @@ static void test_program(void **state)
     struct trial *trial = *state;
     record_trace(trial);
     for (size_t i = 0; i < ARRAY_SIZE(variants); i++) {
-        run_variant(trial, &variants[i]);
+        if (!variants[i].switch_seed || (trial->has_user_code && !trial->kvm->obstacle)) {
+            run_variant(trial, &variants[i]);
+        }
     }
     const char *name = image_text(trial->image, trial->program->name);
     if (strncmp(name, EXHAUSTIVE_PREFIX, strlen(EXHAUSTIVE_PREFIX)) == 0) {
@@ -232,22 +273,46 @@ static void test_program(void **state)
     free(trial->trace);
 }
 
+static struct error *try_kvm(const struct image *image)
+{
+    struct pc pc;
+    pc_start(&pc, image, &image->cases[0], (struct cpu_tuning){0});
+    struct error *error = cpu_add_kvm(pc.cpu, (struct kvm_settings){0});
+    pc_release(&pc);
+    return error;
+}
+
+static void kvm_took_part(void **state)
+{
+    const struct kvm_tally *tally = *state;
+    if (tally->obstacle) {
+        print_message("skipped: %s\n", tally->obstacle->message);
+        skip();
+    }
+    print_message("%u of %u runs entered kvm, for %" PRIu64 " branches\n", tally->entering_runs,
+                  tally->runs, tally->branches);
+    assert_true(tally->entering_runs > tally->runs / 2 && tally->branches > 0);
+}
+
 int main(int argc, char **argv)
 {
     struct image image;
     image_load(&image);
+    struct kvm_tally kvm = {.obstacle = try_kvm(&image)};
     struct trial *trials = alloc_zeroed(image.case_count * sizeof(*trials));
-    struct CMUnitTest *tests = alloc_zeroed(image.case_count * sizeof(*tests));
+    struct CMUnitTest *tests = alloc_zeroed((image.case_count + 1) * sizeof(*tests));
     for (size_t i = 0; i < image.case_count; i++) {
-        trials[i] = (struct trial){.image = &image, .program = &image.cases[i]};
+        trials[i] = (struct trial){.kvm = &kvm, .image = &image, .program = &image.cases[i]};
         tests[i] = (struct CMUnitTest){.name = image_text(&image, image.cases[i].name),
                                        .test_func = test_program,
                                        .initial_state = &trials[i]};
     }
+    tests[image.case_count] = (struct CMUnitTest)cmocka_unit_test_prestate(kvm_took_part, &kvm);
     if (argc > 1) {
         cmocka_set_test_filter(argv[1]);
     }
-    int failures = _cmocka_run_group_tests("behaviour", tests, image.case_count, NULL, NULL);
+    int failures = _cmocka_run_group_tests("behaviour", tests, image.case_count + 1, NULL, NULL);
+    error_free(kvm.obstacle);
     free(tests);
     free(trials);
     image_release(&image);

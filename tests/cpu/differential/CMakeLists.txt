@@ -9,6 +9,7 @@ recount_unit_test(cpu_differential
     native.c
     native_switch.S
     oracle.c
+    plot.c
     random.c
     rig.c
     snippet.c
@@ -16,6 +17,7 @@ recount_unit_test(cpu_differential
     test_floating_point.c
     test_forms.c
     test_garbage.c
+    test_programs.c
     test_sequences.c
     test_traps.c
     tolerance.c

@@ -12,7 +12,7 @@
 #define KERNEL_DATA 0x18
 #define EXCEPTION_COUNT 32
 #define OPCODE_HLT 0xf4
-#define BRANCH_LIMIT 2000
+#define BRANCH_LIMIT 5000 /* far enough for kvm to be entered */
 #define TABLE_INDEX_BITS 9
 #define ENTRY_ADDRESS UINT64_C(0xfffffff000)
 #define INTERRUPT_GATE (SEGMENT_PRESENT | 0xe)
@@ -144,8 +144,33 @@ struct guest *guest_create(struct cpu_tuning tuning)
     return guest;
 }
 
+bool guest_add_kvm(struct guest *guest, uint64_t switch_seed)
+{
+    struct error *error =
+        cpu_add_kvm(guest->cpu, (struct kvm_settings){.switch_seed = switch_seed});
+    if (!error) {
+        return true;
+    }
+    printf("kvm is skipped: %s\n", error->message);
+    error_free(error);
+    return false;
+}
+
+uint64_t guest_kvm_exits(const struct guest *guest)
+{
+    struct cpu_statistics statistics = cpu_statistics(guest->cpu);
+    uint64_t exits = 0;
+    for (enum kvm_cause cause = 0; cause < KVM_CAUSE_COUNT; cause++) {
+        exits += statistics.kvm_exits[cause];
+    }
+    return exits;
+}
+
 void guest_destroy(struct guest *guest)
 {
+    if (!guest) {
+        return;
+    }
     cpu_destroy(guest->cpu);
     ram_destroy(&guest->ram);
     free(guest);
@@ -322,8 +347,13 @@ static void read_frame(const struct guest *guest, struct outcome *outcome)
 
 void guest_finish(struct guest *guest, struct outcome *outcome)
 {
+    guest_run(guest, (struct position){BRANCH_LIMIT, 0}, outcome);
+}
+
+void guest_run(struct guest *guest, struct position bound, struct outcome *outcome)
+{
     struct cpu *cpu = guest->cpu;
-    struct position limit = {guest->first_branch + BRANCH_LIMIT, 0};
+    struct position limit = {guest->first_branch + bound.branches, bound.steps};
     bool has_halted = cpu_run(cpu, limit) == CPU_EXIT_HALTED;
     uint64_t handler = cpu->rip - 1 - (GUEST_KERNEL + PHYSICAL(PAGE_HANDLERS));
     outcome->vector = has_halted && handler < EXCEPTION_COUNT ? handler : NO_VECTOR;
@@ -339,4 +369,10 @@ void guest_finish(struct guest *guest, struct outcome *outcome)
                GUEST_PAGE_SIZE);
     }
     read_frame(guest, outcome);
+    if (outcome->vector == NO_VECTOR) {
+        outcome->error_code = 0;
+        state->rip = cpu->rip;
+        state->rflags = cpu->rflags;
+        state->gpr[RSP] = cpu->gpr[RSP];
+    }
 }

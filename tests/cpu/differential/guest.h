@@ -23,6 +23,10 @@ struct cpu_model guest_model(void);
 struct guest *guest_create(struct cpu_tuning tuning);
 void guest_destroy(struct guest *guest);
 
+/* Adds kvm, with forced switches. If this host cannot, prints why and returns false. */
+bool guest_add_kvm(struct guest *guest, uint64_t switch_seed);
+uint64_t guest_kvm_exits(const struct guest *guest);
+
 /* Rebuilds the kernel and its tables, and empties the CPU's caches. */
 void guest_reset(struct guest *guest);
 
@@ -36,3 +40,6 @@ void guest_enter_ring0(struct guest *guest);
 
 /* Runs to the next exception, or for a bounded time, and gives the state that it interrupted. */
 void guest_finish(struct guest *guest, struct outcome *outcome);
+
+/* The same, with a bound of the caller's, counted from guest_load_state(). */
+void guest_run(struct guest *guest, struct position bound, struct outcome *outcome);

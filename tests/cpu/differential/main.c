@@ -57,6 +57,7 @@ int main(int argc, char **argv)
     failures += run_floating_point_tests();
     failures += run_form_tests(&options);
     failures += run_sequence_tests(&options);
+    failures += run_program_tests(&options);
     failures += run_garbage_tests(&options);
     failures += run_decode_cache_tests(&options);
     return failures != 0;

@@ -9,6 +9,7 @@
 
 #define MAX_REPORTS 20
 #define LEGACY_GPR_COUNT 8
+#define SWITCH_SEED 1
 #define MAX_STOPS 8
 /* One case in this many starts with empty caches. */
 #define COLD_START_PERIOD 64
@@ -22,6 +23,7 @@ static const struct {
     [TUNING_TINY_CACHES] = {"tiny caches, with stops",
                             {.code_cache_bytes = 1, .tlb_entries = 1, .block_instructions = 5}},
     [TUNING_SOFTWARE_X87] = {"software x87", {.avoids_host_x87 = true}},
+    [TUNING_KVM] = {"kvm", {0}},
 };
 
 void program_clear(struct program *program)
@@ -50,7 +52,7 @@ bool program_get(const struct program *program, gva_t address, struct instructio
     return instruction_decode(instruction, program->start.in_64bit_mode);
 }
 
-static void print_program(const struct program *program)
+void program_print(const struct program *program)
 {
     const struct snapshot *start = &program->start;
     gva_t code = start->rip - arena_offset(start->rip, ARENA_CODE);
@@ -78,7 +80,12 @@ static void print_program(const struct program *program)
 
 struct guest *rig_create_guest(enum tuning tuning)
 {
-    return guest_create(tunings[tuning].values);
+    struct guest *guest = guest_create(tunings[tuning].values);
+    if (tuning == TUNING_KVM && !guest_add_kvm(guest, SWITCH_SEED)) {
+        guest_destroy(guest);
+        return NULL;
+    }
+    return guest;
 }
 
 void rig_run_guest(struct guest *guest, const struct program *program, struct outcome *outcome)
@@ -97,12 +104,20 @@ void rig_open(struct rig *rig, bool in_64bit_mode)
     }
     *rig = (struct rig){.native = native_create()};
     for (enum tuning tuning = 0; tuning < TUNING_COUNT; tuning++) {
-        rig->guests[tuning] = rig_create_guest(tuning);
+        if (in_64bit_mode || tuning != TUNING_KVM) {
+            rig->guests[tuning] = rig_create_guest(tuning);
+        }
     }
 }
 
 void rig_close(struct rig *rig)
 {
+    const struct guest *kvm = rig->guests[TUNING_KVM];
+    if (kvm) {
+        printf("%" PRIu64 " cases entered kvm %" PRIu64 " times\n", rig->checks,
+               guest_kvm_exits(kvm));
+        rig->failures += guest_kvm_exits(kvm) < rig->checks / 2;
+    }
     native_destroy(rig->native);
     for (enum tuning tuning = 0; tuning < TUNING_COUNT; tuning++) {
         guest_destroy(rig->guests[tuning]);
@@ -168,10 +183,21 @@ static bool agrees(struct rig *rig, uint64_t number, const struct program *progr
     }
     if (rig->failures++ < MAX_REPORTS) {
         printf("case %" PRIu64 ", %s:\n", number, circumstances);
-        print_program(program);
+        program_print(program);
         outcome_compare(expected, actual, true);
     }
     return false;
+}
+
+/* Now the program's blocks are translated and chained, and its pages are in the TLB. */
+static bool agrees_again(struct rig *rig, uint64_t number, const struct program *program,
+                         enum tuning tuning, const char *circumstances,
+                         const struct outcome *expected)
+{
+    struct outcome actual;
+    guest_load_state(rig->guests[tuning], &program->start);
+    guest_finish(rig->guests[tuning], &actual);
+    return agrees(rig, number, program, circumstances, expected, &actual);
 }
 
 void rig_check(struct rig *rig, uint64_t number, const struct program *program,
@@ -179,7 +205,8 @@ void rig_check(struct rig *rig, uint64_t number, const struct program *program,
 {
     struct outcome *expected = &expectation->outcome;
     struct outcome actual;
-    for (enum tuning tuning = 0; tuning < TUNING_COUNT; tuning++) {
+    rig->checks++;
+    for (enum tuning tuning = 0; tuning < TUNING_COUNT && rig->guests[tuning]; tuning++) {
         if (tuning == TUNING_TINY_CACHES) {
             run_with_stops(rig->guests[tuning], number, program, &actual);
         } else {
@@ -195,8 +222,8 @@ void rig_check(struct rig *rig, uint64_t number, const struct program *program,
             return;
         }
     }
-    /* Now its blocks are translated and chained, and its pages are in the TLB. */
-    guest_load_state(rig->guests[TUNING_DEFAULT], &program->start);
-    guest_finish(rig->guests[TUNING_DEFAULT], &actual);
-    agrees(rig, number, program, "second run", expected, &actual);
+    if (agrees_again(rig, number, program, TUNING_DEFAULT, "second run", expected) &&
+        rig->guests[TUNING_KVM]) {
+        agrees_again(rig, number, program, TUNING_KVM, "second run in kvm", expected);
+    }
 }

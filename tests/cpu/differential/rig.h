@@ -16,12 +16,14 @@ enum tuning {
     TUNING_ONE_INSTRUCTION,
     TUNING_TINY_CACHES,
     TUNING_SOFTWARE_X87,
+    TUNING_KVM, /* with forced switches */
     TUNING_COUNT,
 };
 
 struct rig {
     struct native *native;
-    struct guest *guests[TUNING_COUNT];
+    struct guest *guests[TUNING_COUNT]; /* that of kvm may be NULL */
+    uint64_t checks;
     unsigned failures;
 };
 
@@ -30,7 +32,9 @@ void program_clear(struct program *program);
 void program_put(struct program *program, gva_t address, const struct instruction *instruction);
 /* False unless an instruction was put at `address`. */
 bool program_get(const struct program *program, gva_t address, struct instruction *instruction);
+void program_print(const struct program *program);
 
+/* NULL for TUNING_KVM if this host cannot use it. */
 struct guest *rig_create_guest(enum tuning tuning);
 void rig_run_guest(struct guest *guest, const struct program *program, struct outcome *outcome);
 

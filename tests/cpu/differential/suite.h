@@ -19,6 +19,7 @@ struct options {
 int run_form_tests(struct options *options);
 int run_sequence_tests(struct options *options);
 int run_decode_cache_tests(struct options *options);
+int run_program_tests(struct options *options);
 int run_garbage_tests(struct options *options);
 int run_trap_tests(void);
 int run_floating_point_tests(void);

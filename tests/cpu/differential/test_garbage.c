@@ -109,12 +109,14 @@ static void garbage_runs_alike_under_every_tuning(void **state)
         random_snapshot(&random, in_64bit_mode, &program.start);
         write_code(&random, &forms[in_64bit_mode], &program);
         uint64_t digest = run_garbage(guests[TUNING_DEFAULT], random, &program);
-        for (enum tuning tuning = TUNING_DEFAULT + 1; tuning < TUNING_COUNT; tuning++) {
+        for (enum tuning tuning = TUNING_DEFAULT + 1; tuning < TUNING_COUNT && guests[tuning];
+             tuning++) {
             if (run_garbage(guests[tuning], random, &program) != digest) {
                 fail_msg("case %" PRIu64 " differs under tuning %u", number, tuning);
             }
         }
     }
+    assert_true(!guests[TUNING_KVM] || guest_kvm_exits(guests[TUNING_KVM]) > 0);
     for (enum tuning tuning = 0; tuning < TUNING_COUNT; tuning++) {
         guest_destroy(guests[tuning]);
     }

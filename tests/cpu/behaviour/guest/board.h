@@ -7,6 +7,7 @@
 #define BOOT_STACK 0x20000
 #define KERNEL_CS 0x10
 #define KERNEL_DS 0x18
+#define USER_CS 0x33
 
 /* Words of memory that the board reads. */
 #define CHECK_ACTUAL 0x1000

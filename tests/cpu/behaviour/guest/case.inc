@@ -18,6 +18,7 @@
 #define RESUME_CS 0x1038
 #define RESUME_SS 0x1040
 #define SCRATCH 0x1048
+#define IMPLIED_ERROR 0x1050 /* bits that are flipped in the SEEN_ERROR of a page fault */
 
 /* What the last event's handler saw. */
 #define SEEN_VECTOR 0x1100
@@ -67,7 +68,6 @@
 #define KERNEL_CS32 0x08
 #define USER_CS32 0x23
 #define USER_DS 0x2b
-#define USER_CS 0x33
 #define SPARE_SELECTOR 0x38 /* two empty slots */
 #define TSS_SELECTOR 0x48
 #define GDT_LIMIT 0x57
@@ -92,6 +92,13 @@
 #define CASE_IN_EACH_WINDOW(name) \
     declare_case name##_top, __FILE_NAME__, name, TOP_WINDOW; \
     declare_case name##_upper, __FILE_NAME__, name, UPPER_WINDOW; CASE(name)
+
+/* Runs in user mode too, which is all that the kvm engine takes. */
+#define USER_MODE_CASE(name) \
+    CASE(name##_in_user_mode); mov byte ptr [IMPLIED_ERROR], PF_USER; \
+    IRET_TO(USER_CS, USER_DS, BOOT_STACK, name)
+#define CASE_IN_EACH_RING(name) USER_MODE_CASE(name); CASE(name)
+#define CASE_IN_EACH_WINDOW_AND_RING(name) USER_MODE_CASE(name); CASE_IN_EACH_WINDOW(name)
 
 #define DONE out PORT_DONE, al
 

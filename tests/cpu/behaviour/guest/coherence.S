@@ -78,22 +78,22 @@ check_window:
     DONE
 .endm
 
-CASE_IN_EACH_WINDOW(entry_changed_by_a_store)
+CASE_IN_EACH_WINDOW_AND_RING(entry_changed_by_a_store)
     switch_each_level store_entry
 
-CASE_IN_EACH_WINDOW(entry_changed_by_bytes)
+CASE_IN_EACH_WINDOW_AND_RING(entry_changed_by_bytes)
     switch_each_level store_entry_by_byte
 
-CASE_IN_EACH_WINDOW(entry_changed_by_a_vector_store)
+CASE_IN_EACH_WINDOW_AND_RING(entry_changed_by_a_vector_store)
     switch_each_level store_entry_by_vector
 
-CASE_IN_EACH_WINDOW(entry_changed_by_rep_movs)
+CASE_IN_EACH_WINDOW_AND_RING(entry_changed_by_rep_movs)
     switch_each_level store_entry_by_rep
 
-CASE_IN_EACH_WINDOW(entry_changed_by_dma)
+CASE_IN_EACH_WINDOW_AND_RING(entry_changed_by_dma)
     switch_each_level store_entry_by_dma
 
-CASE_IN_EACH_WINDOW(entry_changed_between_two_loads_of_a_block)
+CASE_IN_EACH_WINDOW_AND_RING(entry_changed_between_two_loads_of_a_block)
     mov qword ptr [FRAME(0)], 1
     mov qword ptr [FRAME(1)], 2
     REPEAT(3)
@@ -106,7 +106,7 @@ CASE_IN_EACH_WINDOW(entry_changed_between_two_loads_of_a_block)
     END_REPEAT
     DONE
 
-CASE_IN_EACH_WINDOW(cleared_bits_are_set_again)
+CASE_IN_EACH_WINDOW_AND_RING(cleared_bits_are_set_again)
     PUT_FUNCTION(FRAME(1), 0)
     lea rbp, [r15 + PAGE]
     REPEAT(3)
@@ -133,7 +133,7 @@ CASE_IN_EACH_WINDOW(cleared_bits_are_set_again)
     DONE
 
 /* The next instruction's fetch sets the bit again, even in the middle of a block. */
-CASE(accessed_bit_cleared_under_running_code)
+CASE_IN_EACH_RING(accessed_bit_cleared_under_running_code)
     mov ebx, offset 1f
     shr ebx, 12
     lea ebx, [LOW_PT + rbx * 8]
@@ -149,7 +149,7 @@ CASE(accessed_bit_cleared_under_running_code)
     END_REPEAT
     DONE
 
-CASE_IN_EACH_WINDOW(page_replaced_under_running_code)
+CASE_IN_EACH_WINDOW_AND_RING(page_replaced_under_running_code)
     PLACE(FRAME(0), 1f, 2f)
     PLACE(FRAME(1), 2f, 3f)
     REPEAT(3)
@@ -197,7 +197,7 @@ CASE_IN_EACH_WINDOW(switch_of_address_space_under_running_code)
 3:
 
 /* Page 0 reaches page 1 by a jump, a call, a taken branch, and by running off its end. */
-CASE_IN_EACH_WINDOW(target_of_a_chain_replaced)
+CASE_IN_EACH_WINDOW_AND_RING(target_of_a_chain_replaced)
     PUT_FUNCTION(FRAME(1), 1)
     PUT_FUNCTION(FRAME(2), 2)
     PLACE(FRAME(0), 1f, 2f)
@@ -232,7 +232,7 @@ CASE_IN_EACH_WINDOW(target_of_a_chain_replaced)
     jz 1b + PAGE
 2:
 
-CASE_IN_EACH_WINDOW(page_unmapped_before_a_return_to_it)
+CASE_IN_EACH_WINDOW_AND_RING(page_unmapped_before_a_return_to_it)
     PLACE(FRAME(0), 1f, 2f)
     mov ebx, offset 2f
     REPEAT(3)
@@ -249,7 +249,7 @@ CASE_IN_EACH_WINDOW(page_unmapped_before_a_return_to_it)
 2:  mov [WINDOW_PT], rbp
     ret
 
-CASE_IN_EACH_WINDOW(dma_between_runs_unmaps_a_loop)
+CASE_IN_EACH_WINDOW_AND_RING(dma_between_runs_unmaps_a_loop)
     mov dword ptr [FRAME(0)], 0xfcebc3ff /* inc ebx; jmp to the inc */
     PREPARE_DMA(WINDOW_PT, FRAME(1), 8)
     xor ebx, ebx
@@ -257,7 +257,7 @@ CASE_IN_EACH_WINDOW(dma_between_runs_unmaps_a_loop)
     EXPECT(rbx, 50)
     DONE
 
-CASE_IN_EACH_WINDOW(page_written_as_data_becomes_a_table)
+CASE_IN_EACH_WINDOW_AND_RING(page_written_as_data_becomes_a_table)
     TWO_FUNCTIONS
     /* Three views that can store to the frame, before the CPU knows it as a table. */
     mov qword ptr [WINDOW_PTE(5)], FRAME(4) | OPEN
@@ -279,7 +279,7 @@ CASE_IN_EACH_WINDOW(page_written_as_data_becomes_a_table)
     EXPECT(rax, 2)
     DONE
 
-CASE_IN_EACH_WINDOW(one_table_maps_two_ranges)
+CASE_IN_EACH_WINDOW_AND_RING(one_table_maps_two_ranges)
     TWO_FUNCTIONS
     mov qword ptr [WINDOW_PD + 8], WINDOW_PT | OPEN
     lea rbp, [r15 + 0x200000]
@@ -292,7 +292,7 @@ CASE_IN_EACH_WINDOW(one_table_maps_two_ranges)
     EXPECT(rax, 2)
     DONE
 
-CASE_IN_EACH_WINDOW(store_changes_its_own_mapping)
+CASE_IN_EACH_WINDOW_AND_RING(store_changes_its_own_mapping)
     mov qword ptr [WINDOW_PT], WINDOW_PT | OPEN
     mov qword ptr [FRAME(1)], 5
     EXPECT([r15], WINDOW_PT | OPEN | ACCESSED)
@@ -302,7 +302,7 @@ CASE_IN_EACH_WINDOW(store_changes_its_own_mapping)
     DONE
 
 /* The walk sets the dirty bit before the instruction reads the entry. */
-CASE_IN_EACH_WINDOW(update_of_its_own_entry)
+CASE_IN_EACH_WINDOW_AND_RING(update_of_its_own_entry)
     mov ebx, WINDOW_PT | OPEN
     mov [WINDOW_PT], rbx
     xchg [r15], rbx
@@ -310,7 +310,7 @@ CASE_IN_EACH_WINDOW(update_of_its_own_entry)
     EXPECT([WINDOW_PT], WINDOW_PT | OPEN)
     DONE
 
-CASE_IN_EACH_WINDOW(push_moves_the_stack_under_the_next_push)
+CASE_IN_EACH_WINDOW_AND_RING(push_moves_the_stack_under_the_next_push)
     mov qword ptr [WINDOW_PTE(1)], WINDOW_PT | OPEN
     lea rsp, [r15 + PAGE + 16]
     push FRAME(1) | OPEN
@@ -439,7 +439,7 @@ CASE(rights_changed_while_a_space_is_away)
     PAGE_FAULTS(PF_PRESENT | PF_WRITE, r15, mov [r15], eax)
     DONE
 
-CASE_IN_EACH_WINDOW(one_page_of_code_at_two_addresses)
+CASE_IN_EACH_WINDOW_AND_RING(one_page_of_code_at_two_addresses)
     PLACE(FRAME(0), movable, 3f)
     mov qword ptr [WINDOW_PTE(2)], FRAME(0) | OPEN
     mov qword ptr [FRAME(1)], 11

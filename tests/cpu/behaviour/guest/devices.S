@@ -4,7 +4,7 @@
 #define EXPECT_ACCESSES(count, size) \
     in eax, PORT_DEVICE_ACCESSES; EXPECT(rax, count); in eax, PORT_DEVICE_SIZE; EXPECT(rax, size)
 
-CASE(device_sees_each_access_once)
+CASE_IN_EACH_RING(device_sees_each_access_once)
     mov rbx, 0x8877665544332211
     REPEAT(2)
     mov [DEVICE], rbx
@@ -25,7 +25,7 @@ CASE(device_sees_each_access_once)
     END_REPEAT
     DONE
 
-CASE(device_as_any_operand)
+CASE_IN_EACH_RING(device_as_any_operand)
     mov qword ptr [DEVICE], offset 1f
     call [DEVICE]
 1:  push [DEVICE]
@@ -46,7 +46,7 @@ CASE(device_as_any_operand)
     DONE
 2:  ret
 
-CASE(access_half_in_a_device)
+CASE_IN_EACH_RING(access_half_in_a_device)
     mov rbx, 0x8877665544332211
     mov [DEVICE - 3], rbx
     EXPECT_ACCESSES(1, 5)
@@ -56,7 +56,7 @@ CASE(access_half_in_a_device)
     EXPECT([DEVICE + PAGE], 0x887766554433)
     DONE
 
-CASE(faulting_instruction_leaves_the_device_alone)
+CASE_IN_EACH_RING(faulting_instruction_leaves_the_device_alone)
     mov qword ptr [LOW_PTE(DEVICE + PAGE)], 0
     PAGE_FAULTS(PF_WRITE, DEVICE + PAGE, mov [DEVICE + PAGE - 2], eax)
     PAGE_FAULTS(0, DEVICE + PAGE, mov eax, [DEVICE + PAGE - 2])
@@ -65,7 +65,7 @@ CASE(faulting_instruction_leaves_the_device_alone)
     EXPECT_ACCESSES(0, 0)
     DONE
 
-CASE(strings_and_devices)
+CASE_IN_EACH_RING(strings_and_devices)
     mov qword ptr [FRAME(0)], 0x12345678
     mov esi, FRAME(0)
     mov edi, DEVICE
@@ -80,13 +80,13 @@ CASE(strings_and_devices)
     EXPECT([FRAME(1)], 0x345678)
     DONE
 
-CASE(code_cannot_run_from_a_device)
+CASE_IN_EACH_RING(code_cannot_run_from_a_device)
     mov ebx, DEVICE
     RAISES(INVALID_OPCODE, NO_CODE, rbx, jmp rbx)
     EXPECT_ACCESSES(0, 0)
     DONE
 
-CASE(ports)
+CASE_IN_EACH_RING(ports)
     mov edx, PORT_QUEUE
     mov eax, 0x44332211
     out dx, eax
@@ -101,7 +101,7 @@ CASE(ports)
     EXPECT(rax, 0x11221144)
     DONE
 
-CASE(port_strings)
+CASE_IN_EACH_RING(port_strings)
     LOAD([FRAME(1) - 4], 0x8877665544332211)
     mov edx, PORT_QUEUE
     mov esi, FRAME(1) - 4

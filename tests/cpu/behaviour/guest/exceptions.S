@@ -35,7 +35,7 @@ CASE(trap_gate_leaves_interrupts_on)
     EXPECT_BITS([HANDLER_FLAGS], IF | NT, IF)
     DONE
 
-CASE(divide_error)
+CASE_IN_EACH_RING(divide_error)
     mov eax, 5
     mov edx, 1
     xor ebx, ebx
@@ -59,7 +59,7 @@ CASE(divide_error)
     FAULTS(DIVIDE_ERROR, NO_CODE, idiv bl)
     DONE
 
-CASE(instructions_outside_the_model)
+CASE_IN_EACH_RING(instructions_outside_the_model)
     IS_INVALID(vmcall)
     IS_INVALID(vmmcall)
     IS_INVALID(monitor)
@@ -82,13 +82,13 @@ CASE(instructions_outside_the_model)
     IS_INVALID(.byte 0x8e, 0xc8)         /* mov cs, eax */
     DONE
 
-CASE(instruction_longer_than_15_bytes)
+CASE_IN_EACH_RING(instruction_longer_than_15_bytes)
     .fill 14, 1, 0x3e
     nop
     IS_REFUSED(.fill 15, 1, 0x3e; nop)
     DONE
 
-CASE(addresses_that_are_not_canonical)
+CASE_IN_EACH_RING(addresses_that_are_not_canonical)
     mov rbx, NOT_CANONICAL
     mov rbp, rbx
     IS_REFUSED(mov eax, [rbx])
@@ -104,7 +104,7 @@ CASE(addresses_that_are_not_canonical)
     IS_REFUSED(mov eax, [rcx])
     DONE
 
-CASE(branch_to_an_address_that_is_not_canonical)
+CASE_IN_EACH_RING(branch_to_an_address_that_is_not_canonical)
     mov rbx, NOT_CANONICAL
     IS_REFUSED(jmp rbx)
     IS_REFUSED(call rbx)
@@ -115,7 +115,7 @@ CASE(branch_to_an_address_that_is_not_canonical)
     EXPECT(rsp, BOOT_STACK - 8)
     DONE
 
-CASE(misaligned_vectors)
+CASE_IN_EACH_RING(misaligned_vectors)
     IS_REFUSED(movaps xmm0, [FRAME(0) + 8])
     IS_REFUSED(paddb xmm0, [FRAME(0) + 1])
     IS_REFUSED(vmovdqa [FRAME(0) + 16], ymm0)
@@ -155,7 +155,7 @@ use_sse:
     pxor xmm0, xmm0
     ret
 
-CASE(x87_exception_waits_for_the_next_instruction)
+CASE_IN_EACH_RING(x87_exception_waits_for_the_next_instruction)
     fninit
     mov word ptr [FRAME(0)], 0x37b /* unmasks division by zero */
     fldcw [FRAME(0)]
@@ -302,7 +302,7 @@ CASE(triple_fault_from_a_root_table_outside_ram)
 #define SHIFTING shl eax, 3
 #define MULTIPLYING imul eax, eax
 
-CASE(flags_are_precise_at_faults)
+CASE_IN_EACH_RING(flags_are_precise_at_faults)
     mov ebx, HOLE
     REPEAT(2)
     KEEPS_FLAGS(OF | SF | AF | PF, OVERFLOWING, mov edx, [rbx])
@@ -324,7 +324,7 @@ CASE(flags_are_precise_at_faults)
     END_REPEAT
     DONE
 
-CASE(registers_are_precise_at_faults)
+CASE_IN_EACH_RING(registers_are_precise_at_faults)
     CATCH(1f)
     .set value, 0
   .irp register, rax, rcx, rdx, rbx, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15

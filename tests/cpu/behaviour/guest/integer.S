@@ -1,7 +1,7 @@
 /* Integer and stack instructions in their rarer forms. */
 #include "case.inc"
 
-CASE(division)
+CASE_IN_EACH_RING(division)
     mov edx, 1
     mov eax, 5
     mov ebx, 2
@@ -28,7 +28,7 @@ CASE(division)
     EXPECT(rax, 0x0710)
     DONE
 
-CASE(pop_and_the_stack_pointer)
+CASE_IN_EACH_RING(pop_and_the_stack_pointer)
     push 0x111
     push 0x222
     pop [rsp]
@@ -98,7 +98,7 @@ CASE(table_lookup)
     EXPECT(rax, 0x42)
     DONE
 
-CASE(undefined_results_are_fixed)
+CASE_IN_EACH_RING(undefined_results_are_fixed)
     mov eax, 0xffff1234
     mov ebx, 0x5678
     shld ax, bx, 4

@@ -143,7 +143,7 @@ CASE(interrupt_through_an_absent_gate)
     RAISES(NOT_PRESENT, IN_IDT(DEVICE_VECTOR) | EXTERNAL, offset 94b, out PORT_INTERRUPT, eax)
     DONE
 
-CASE(nmi_ignores_the_interrupt_flag)
+CASE_IN_EACH_RING(nmi_ignores_the_interrupt_flag)
     TRAPS(NMI, out PORT_NMI, al)
     TRAPS(NMI, out PORT_NMI, al)
     DONE

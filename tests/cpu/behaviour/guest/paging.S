@@ -12,7 +12,7 @@
   .endr
 .endm
 
-CASE_IN_EACH_WINDOW(accessed_and_dirty_bits)
+CASE_IN_EACH_WINDOW_AND_RING(accessed_and_dirty_bits)
     mov eax, [r15]
     EXPECT([r14], WINDOW_PDPT | OPEN | ACCESSED)
     EXPECT([r10], WINDOW_PD | OPEN | ACCESSED)
@@ -56,7 +56,7 @@ CASE(what_does_not_touch_a_page_sets_no_bit)
     EXPECT([WINDOW_PTE(0)], FRAME(0) | OPEN)
     DONE
 
-CASE(fetching_marks_only_the_pages_that_run)
+CASE_IN_EACH_RING(fetching_marks_only_the_pages_that_run)
     PUT_FUNCTION(FRAME(1) - 6, 7)
     lea rbx, [r15 + PAGE - 6]
     call rbx
@@ -81,7 +81,7 @@ CASE(fetching_marks_only_the_pages_that_run)
     mov eax, OPCODE_RET
 .endm
 
-CASE_IN_EACH_WINDOW(present_bit)
+CASE_IN_EACH_WINDOW_AND_RING(present_bit)
     mov eax, OPCODE_RET
     at_each_level check_absent
     DONE
@@ -149,7 +149,7 @@ CASE_IN_EACH_WINDOW(no_execute_bit)
     btr qword ptr [\entry], 51
 .endm
 
-CASE_IN_EACH_WINDOW(reserved_bits)
+CASE_IN_EACH_WINDOW_AND_RING(reserved_bits)
     at_each_level check_reserved
     mov qword ptr [WINDOW_PD], 2 * PAGE | OPEN | LARGE
     PAGE_FAULTS(PF_PRESENT | PF_RESERVED, r15, mov eax, [r15])
@@ -179,7 +179,7 @@ CASE_IN_EACH_WINDOW(reserved_bits)
     PAGE_FAULTS(0, rbx, mov eax, [rbx])
 .endm
 
-CASE_IN_EACH_WINDOW(large_pages)
+CASE_IN_EACH_WINDOW_AND_RING(large_pages)
     mov qword ptr [FRAME(0)], 11
     mov qword ptr [FRAME(1)], 22
     check_large (WINDOW_PD + 8), MIB2
@@ -257,7 +257,7 @@ CASE(store_that_crosses_into_a_bad_page_writes_nothing)
     EXPECT(rax, -1)
     DONE
 
-CASE_IN_EACH_WINDOW(access_across_two_distant_frames)
+CASE_IN_EACH_WINDOW_AND_RING(access_across_two_distant_frames)
     mov qword ptr [WINDOW_PTE(1)], FRAME(5) | OPEN
     mov rax, 0x8877665544332211
     mov [r15 + PAGE - 3], rax
@@ -274,7 +274,7 @@ CASE_IN_EACH_WINDOW(access_across_two_distant_frames)
     PAGE_FAULTS(0, HOLE + PAGE - 1, mov eax, [HOLE + PAGE - 1])
     DONE
 
-CASE(fetch_across_a_page_boundary)
+CASE_IN_EACH_RING(fetch_across_a_page_boundary)
     mov byte ptr [HOLE - 3], OPCODE_NOP
     mov byte ptr [HOLE - 2], OPCODE_MOV_EAX
     mov ebx, HOLE - 3
@@ -287,7 +287,7 @@ CASE(fetch_across_a_page_boundary)
     DONE
 
 /* An empty TLB entry must match no address. */
-CASE(pages_at_the_ends_of_the_address_space)
+CASE_IN_EACH_RING(pages_at_the_ends_of_the_address_space)
   .irp address, 0, 8, -8, -PAGE, 0x800000, 0x1000000, 0x7ffffffff000, -0x800000000000
     mov rbx, \address
     PAGE_FAULTS(0, rbx, mov eax, [rbx])
@@ -298,7 +298,7 @@ CASE(pages_at_the_ends_of_the_address_space)
     FETCH_FAULTS(0, rbx, push rbx; ret)
     DONE
 
-CASE(load_that_leaves_the_lower_half_sets_no_bit)
+CASE_IN_EACH_RING(load_that_leaves_the_lower_half_sets_no_bit)
     mov qword ptr [PAGE_TABLE_ROOT + 255 * 8], SPARE(0) | OPEN
     mov qword ptr [SPARE(0) + 511 * 8], SPARE(1) | OPEN
     mov qword ptr [SPARE(1) + 511 * 8], SPARE(2) | OPEN
@@ -309,7 +309,7 @@ CASE(load_that_leaves_the_lower_half_sets_no_bit)
     DONE
 
 /* The load comes first, even where the store makes the engine start the instruction again. */
-CASE(push_of_the_entry_that_maps_the_stack)
+CASE_IN_EACH_RING(push_of_the_entry_that_maps_the_stack)
     LOAD([WINDOW_PTE(0)], DEVICE_PHYSICAL | OPEN)
     lea rsp, [r15 + 8]
     push qword ptr [WINDOW_PTE(0)]

@@ -19,7 +19,7 @@ CASE(position_of_straight_code)
     EXPECT_POSITION(0, 11)
     DONE
 
-CASE(position_across_pages_and_long_blocks)
+CASE_IN_EACH_RING(position_across_pages_and_long_blocks)
     MARK
     jmp 1f
     .balign PAGE
@@ -30,7 +30,7 @@ CASE(position_across_pages_and_long_blocks)
     EXPECT_POSITION(1, 140)
     DONE
 
-CASE(position_of_near_branches)
+CASE_IN_EACH_RING(position_of_near_branches)
     MARK
     xor eax, eax
     jz 1f
@@ -116,7 +116,7 @@ CASE(position_of_interrupts_and_hlt)
     mov esi, source; mov edi, destination; mov ecx, elements; MARK; __VA_ARGS__; \
     EXPECT_POSITION(count, 0)
 
-CASE(position_of_rep_chunks)
+CASE_IN_EACH_RING(position_of_rep_chunks)
     CHUNKS(1, 0, FRAME(0), 0, rep stosb)
     CHUNKS(1, 0, FRAME(0), PAGE, rep stosb)
     CHUNKS(2, 0, FRAME(0), PAGE + 1, rep stosb)
@@ -129,7 +129,7 @@ CASE(position_of_rep_chunks)
     CHUNKS(2, 0, FRAME(1), 2, rep stosq)
     DONE
 
-CASE(position_in_callbacks)
+CASE_IN_EACH_RING(position_in_callbacks)
     REPEAT(2)
     MARK
     nop
@@ -144,7 +144,7 @@ CASE(position_in_callbacks)
     END_REPEAT
     DONE
 
-CASE(position_of_patched_code)
+CASE_IN_EACH_RING(position_of_patched_code)
     MARK
     mov byte ptr [1f], OPCODE_NOP
     mov qword ptr [WINDOW_PT], 0

@@ -151,6 +151,11 @@ handle_event:
     mov [SEEN_VECTOR], rax
     mov [LOGGED_VECTOR(rcx)], rax
 
+    xor ecx, ecx
+    cmp eax, PAGE_FAULT
+    cmove ecx, [IMPLIED_ERROR]
+    xor [SEEN_ERROR], rcx
+
     cmp eax, DEBUG
     jne 1f
     mov rax, dr6

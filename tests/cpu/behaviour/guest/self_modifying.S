@@ -1,7 +1,7 @@
 /* A write to code takes effect at the next instruction. */
 #include "case.inc"
 
-CASE(patch_the_next_instruction)
+CASE_IN_EACH_RING(patch_the_next_instruction)
     REPEAT(40)
     mov [1f + 1], r13d
 1:  mov ebx, 0
@@ -9,7 +9,7 @@ CASE(patch_the_next_instruction)
     END_REPEAT
     DONE
 
-CASE(patch_later_in_the_block_with_live_flags)
+CASE_IN_EACH_RING(patch_later_in_the_block_with_live_flags)
     REPEAT(4)
     stc
     mov [1f + 1], r13d
@@ -22,7 +22,7 @@ CASE(patch_later_in_the_block_with_live_flags)
     DONE
 
 /* The flags of the patching instruction are dead in the old code, and live in the new. */
-CASE(patch_revives_dead_flags)
+CASE_IN_EACH_RING(patch_revives_dead_flags)
     mov ebx, 7
     sub word ptr [1f], 0xc931 - 0xd3f7 & 0xffff /* from xor ecx, ecx to not ebx */
 1:  .byte 0x31, 0xc9
@@ -30,7 +30,7 @@ CASE(patch_revives_dead_flags)
     EXPECT(rbx, 0xfffffff8)
     DONE
 
-CASE(instruction_patches_itself)
+CASE_IN_EACH_RING(instruction_patches_itself)
     xor ebx, ebx
     REPEAT(5)
 1:  add byte ptr [1b + 7], 1
@@ -39,7 +39,7 @@ CASE(instruction_patches_itself)
     EXPECT(rax, 32)
     DONE
 
-CASE(patch_changes_an_instruction_length)
+CASE_IN_EACH_RING(patch_changes_an_instruction_length)
     xor ebx, ebx
     REPEAT(6)
     xor byte ptr [1f], OPCODE_NOP ^ OPCODE_MOV_EAX
@@ -50,7 +50,7 @@ CASE(patch_changes_an_instruction_length)
     EXPECT(rbx, 3 * 2)
     DONE
 
-CASE(patch_a_chained_branch)
+CASE_IN_EACH_RING(patch_a_chained_branch)
     xor ebx, ebx
     REPEAT(10)
 1:  jmp 2f
@@ -62,7 +62,7 @@ CASE(patch_a_chained_branch)
     EXPECT(rbx, 6)
     DONE
 
-CASE(patch_the_instruction_after_a_call)
+CASE_IN_EACH_RING(patch_the_instruction_after_a_call)
     REPEAT(4)
     call 1f
     mov ebx, 0
@@ -91,7 +91,7 @@ CASE_IN_EACH_WINDOW(patch_through_an_alias)
     PATCHES(mov [r15 + 1], r13d)
     DONE
 
-CASE(patch_by_each_kind_of_store)
+CASE_IN_EACH_RING(patch_by_each_kind_of_store)
     PATCHES(mov eax, r13d; xchg [rbp + 1], eax)
     PATCHES(movd xmm0, r13d; movd [rbp + 1], xmm0)
     PATCHES(mov [SCRATCH], r13; fild dword ptr [SCRATCH]; fistp dword ptr [rbp + 1])
@@ -101,7 +101,7 @@ CASE(patch_by_each_kind_of_store)
             mov [rbp - 6], rax)
     DONE
 
-CASE(patch_by_dma)
+CASE_IN_EACH_RING(patch_by_dma)
     PREPARE_DMA(FRAME(0) + 1, FRAME(1), 4)
     PATCHES(mov [FRAME(1)], r13d; out PORT_DMA, al)
     mov qword ptr [DMA_TO], offset 1f + 1
@@ -113,7 +113,7 @@ CASE(patch_by_dma)
     END_REPEAT
     DONE
 
-CASE(dma_between_runs_ends_a_loop)
+CASE_IN_EACH_RING(dma_between_runs_ends_a_loop)
     mov word ptr [FRAME(0)], OPCODE_NOP * 0x101
     PREPARE_DMA(offset 2f, FRAME(0), 2)
     xor ebx, ebx
@@ -123,7 +123,7 @@ CASE(dma_between_runs_ends_a_loop)
     EXPECT(rbx, 51)
     DONE
 
-CASE(patch_by_rep_stos)
+CASE_IN_EACH_RING(patch_by_rep_stos)
     mov edi, offset 1f
     mov ecx, 4
     mov al, OPCODE_NOP
@@ -134,7 +134,7 @@ CASE(patch_by_rep_stos)
     DONE
 
 /* Each chunk is fetched anew, so the second finds the rep gone. */
-CASE(rep_stos_overwrites_itself)
+CASE_IN_EACH_RING(rep_stos_overwrites_itself)
     mov dword ptr [FRAME(1) - 8], 0xaaf3 /* rep stosb */
     mov ebx, FRAME(1) - 8
     mov edi, ebx
@@ -144,7 +144,7 @@ CASE(rep_stos_overwrites_itself)
     EXPECT(rcx, 8)
     DONE
 
-CASE_IN_EACH_WINDOW(patch_an_instruction_that_straddles_pages)
+CASE_IN_EACH_WINDOW_AND_RING(patch_an_instruction_that_straddles_pages)
     PUT_FUNCTION(FRAME(1) - 3, 0)
     mov byte ptr [FRAME(1) - 4], OPCODE_NOP
     mov dword ptr [FRAME(2)], (OPCODE_RET << 16) | 0x7777
@@ -169,7 +169,7 @@ CASE_IN_EACH_WINDOW(patch_an_instruction_that_straddles_pages)
     END_REPEAT
     DONE
 
-CASE(rep_stos_overwrites_its_half_in_the_next_page)
+CASE_IN_EACH_RING(rep_stos_overwrites_its_half_in_the_next_page)
     mov dword ptr [FRAME(1) - 1], 0x0b0faaf3 /* rep stosb; ud2 */
     mov ebx, FRAME(1) - 1
     mov edi, FRAME(1)
@@ -179,7 +179,7 @@ CASE(rep_stos_overwrites_its_half_in_the_next_page)
     EXPECT(rcx, PAGE)
     DONE
 
-CASE(patch_an_invalid_instruction)
+CASE_IN_EACH_RING(patch_an_invalid_instruction)
     mov ebp, FRAME(0)
     mov dword ptr [rbp], 0x06 | (OPCODE_RET << 8) /* push es */
     RAISES(INVALID_OPCODE, NO_CODE, rbp, call rbp)
@@ -194,7 +194,7 @@ CASE(patch_an_invalid_instruction)
     EXPECT(rbx, 1)
     DONE
 
-CASE(data_beside_code)
+CASE_IN_EACH_RING(data_beside_code)
     jmp 2f
 1:  .quad 0
 2:  REPEAT(100)
@@ -204,7 +204,7 @@ CASE(data_beside_code)
     DONE
 
 /* A store that is harmless at first, because its target has not yet run. */
-CASE(data_beside_code_becomes_code)
+CASE_IN_EACH_RING(data_beside_code_becomes_code)
     PUT_FUNCTION(FRAME(0), 0)
     mov ebp, FRAME(0)
     call rbp
@@ -231,7 +231,7 @@ CASE(accessed_bit_lands_in_code)
     EXPECT(rax, 1)
     DONE
 
-CASE(code_on_the_stack)
+CASE_IN_EACH_RING(code_on_the_stack)
     REPEAT(3)
     mov rax, r13
     shl rax, 8
@@ -245,7 +245,7 @@ CASE(code_on_the_stack)
     DONE
 
 /* More code than the smallest code cache holds, entered from a loop that stays alive. */
-CASE(much_code)
+CASE_IN_EACH_RING(much_code)
     mov edi, FRAME(0)
     mov ecx, (FRAME_COUNT - 1) * PAGE / 8
     mov rax, 0x00745850c1ff038b /* mov eax, [rbx]; inc ecx; push rax; pop rax; jz next */

@@ -6,7 +6,7 @@
     EXPECT(rsi, source); EXPECT(rdi, destination); EXPECT(rcx, count)
 #define BYTES 0x8877665544332211
 
-CASE(copy_across_pages)
+CASE_IN_EACH_RING(copy_across_pages)
     LOAD([FRAME(1) - 3], BYTES)
     POINTERS(FRAME(1) - 0x83, FRAME(4) - 0x85, 0x20)
     SET_FLAGS(STATUS)
@@ -21,7 +21,7 @@ CASE(copy_across_pages)
     EXPECT([FRAME(6) - 2], BYTES)
     DONE
 
-CASE(overlapping_copies_go_element_by_element)
+CASE_IN_EACH_RING(overlapping_copies_go_element_by_element)
     LOAD([FRAME(0)], BYTES)
     POINTERS(FRAME(0), FRAME(0) + 2, 6)
     rep movsb
@@ -46,7 +46,7 @@ CASE(overlapping_copies_go_element_by_element)
     EXPECT([FRAME(0)], 0x7766554433221111)
     DONE
 
-CASE(fill)
+CASE_IN_EACH_RING(fill)
     mov rax, BYTES
     POINTERS(0, FRAME(0), 7)
     rep stosw
@@ -64,7 +64,7 @@ CASE(fill)
     EXPECT([FRAME(3) + 16], 0)
     DONE
 
-CASE(fault_keeps_the_progress_of_a_rep)
+CASE_IN_EACH_RING(fault_keeps_the_progress_of_a_rep)
     mov rax, -1
     POINTERS(0, HOLE - 20, 10)
     PAGE_FAULTS(PF_WRITE, HOLE, rep stosq)
@@ -79,7 +79,7 @@ CASE(fault_keeps_the_progress_of_a_rep)
     EXPECT_POINTERS(FRAME(0) + 0xfd, HOLE + PAGE - 1, 7)
     DONE
 
-CASE(compare_and_scan)
+CASE_IN_EACH_RING(compare_and_scan)
     LOAD([FRAME(0)], BYTES)
     LOAD([FRAME(1)], 0x8877665584332211)
     POINTERS(FRAME(0), FRAME(1), 8)
@@ -104,7 +104,7 @@ CASE(compare_and_scan)
     EXPECT(rcx, 99)
     DONE
 
-CASE(load)
+CASE_IN_EACH_RING(load)
     LOAD([FRAME(0)], BYTES)
     POINTERS(FRAME(0), 0, 3)
     mov rax, -1

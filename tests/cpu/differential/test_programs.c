@@ -1,0 +1,139 @@
+/*
+ * Long-running random programs on `soft` and on `kvm`, which must agree wherever they stop. The
+ * other tests hold both against the host, but only over a few instructions.
+ */
+#include "plot.h"
+#include "suite.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define PROGRAMS 300
+#define ROUNDS 24
+#define MIN_BRANCHES 4500
+#define MAX_BRANCHES 9000
+#define MAX_STEPS 4
+/* Of the instructions that fault, those that are taken out, so that later rounds get further. */
+#define REMOVED_PERCENT 80
+#define OPCODE_NOP 0x90
+
+struct contest {
+    struct guest *soft;
+    struct guest *kvm;
+    struct plot *plot;
+    struct random random;
+    struct program program;
+    uint64_t rounds;
+    uint64_t faults;
+};
+
+static bool have_same_state(const struct guest *soft, const struct guest *kvm)
+{
+    return position_equal(cpu_position(soft->cpu), cpu_position(kvm->cpu)) &&
+           cpu_digest(soft->cpu) == cpu_digest(kvm->cpu) &&
+           memcmp(soft->ram.bytes, kvm->ram.bytes, GUEST_RAM_SIZE) == 0;
+}
+
+static void load_code(struct contest *contest)
+{
+    guest_load_code(contest->soft, contest->program.code);
+    guest_load_code(contest->kvm, contest->program.code);
+}
+
+static void remove_instruction(struct contest *contest, gva_t address)
+{
+    struct instruction instruction;
+    if (!program_get(&contest->program, address, &instruction) ||
+        instruction_is_branch(&instruction)) {
+        return;
+    }
+    uint64_t offset = arena_offset(address, ARENA_CODE);
+    memset(contest->program.code + offset, OPCODE_NOP, instruction.info.length);
+    contest->program.lengths[offset] = 0;
+    load_code(contest);
+}
+
+/* Runs to a fault or a random limit. The next round starts elsewhere, with the same data. */
+static bool play_round(struct contest *contest)
+{
+    struct random *random = &contest->random;
+    struct snapshot *start = &contest->program.start;
+    struct position bound = {MIN_BRANCHES + random_below(random, MAX_BRANCHES - MIN_BRANCHES), 0};
+    bound.steps = random_below(random, MAX_STEPS);
+    struct outcome expected;
+    struct outcome actual;
+    guest_load_state(contest->soft, start);
+    guest_load_state(contest->kvm, start);
+    guest_run(contest->soft, bound, &expected);
+    guest_run(contest->kvm, bound, &actual);
+    if (outcome_compare(&expected, &actual, false) ||
+        !have_same_state(contest->soft, contest->kvm)) {
+        program_print(&contest->program);
+        printf("  from rip %" PRIx64 " to %" PRIx64 "\n", start->rip, expected.state.rip);
+        outcome_compare(&expected, &actual, true);
+        return false;
+    }
+    contest->rounds++;
+    contest->faults += expected.vector != NO_VECTOR;
+    if (expected.vector != NO_VECTOR && random_percent(random, REMOVED_PERCENT)) {
+        remove_instruction(contest, expected.state.rip);
+    }
+    *start = expected.state;
+    start->in_64bit_mode = true;
+    start->rflags &= ~FLAG_AC;
+    start->gpr[RSP] = PLOT_STACK;
+    start->rip = plot_choose_entry(contest->plot, random);
+    return true;
+}
+
+static void play_program(struct contest *contest, uint64_t seed, uint64_t number)
+{
+    contest->random = random_for_case(seed, number);
+    /* A jump to the upper half can turn kvm off, and accessed and dirty bits are set only once. */
+    guest_reset(contest->soft);
+    guest_reset(contest->kvm);
+    plot_write(contest->plot, &contest->random, &contest->program);
+    load_code(contest);
+    for (unsigned round = 0; round < ROUNDS; round++) {
+        if (!play_round(contest)) {
+            fail_msg("case %" PRIu64 " differs in round %u", number, round);
+        }
+    }
+}
+
+static void programs_run_alike_on_both_engines(void **state)
+{
+    const struct options *options = *state;
+    struct contest contest = {.kvm = rig_create_guest(TUNING_KVM)};
+    if (!contest.kvm) {
+        skip();
+        return;
+    }
+    struct forms forms;
+    forms_find(&forms, guest_model(), true);
+    contest.soft = rig_create_guest(TUNING_DEFAULT);
+    contest.plot = plot_create(&forms);
+    for (uint64_t number = 0; number < PROGRAMS * options->count; number++) {
+        play_program(&contest, options->seed, number);
+    }
+    uint64_t branches = cpu_position(contest.kvm->cpu).branches;
+    uint64_t kvm_branches = cpu_statistics(contest.kvm->cpu).kvm_branches;
+    printf("%" PRIu64 " rounds, of which %" PRIu64 " ended in a fault; kvm ran %" PRIu64
+           " of %" PRIu64 " branches\n",
+           contest.rounds, contest.faults, kvm_branches, branches);
+    plot_destroy(contest.plot);
+    forms_release(&forms);
+    guest_destroy(contest.soft);
+    guest_destroy(contest.kvm);
+    assert_true(contest.faults > 0 && contest.faults < contest.rounds);
+    assert_true(kvm_branches > branches / 20);
+}
+
+int run_program_tests(struct options *options)
+{
+    const struct CMUnitTest programs[] = {
+        cmocka_unit_test_prestate(programs_run_alike_on_both_engines, options),
+    };
+    return cmocka_run_group_tests(programs, NULL, NULL);
+}
