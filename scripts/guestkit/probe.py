@@ -12,12 +12,14 @@ class Probe:
     build: Path
     recording: Path
     cache: Path
+    uses_kvm: bool = False
 
     def run(self, mode: str, number: int) -> dict[str, list[float]]:
         """Returns the values that a new process printed, by name."""
         program = self.build / "tests/seek_probe"
         values = defaultdict(list)
-        for line in run_tool(program, mode, self.recording, self.cache, str(number)).splitlines():
+        words = [str(number), *(["kvm"] if self.uses_kvm else [])]
+        for line in run_tool(program, mode, self.recording, self.cache, *words).splitlines():
             name, value = line.decode().split()
             values[name].append(float(value))
         return values

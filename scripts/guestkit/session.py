@@ -61,7 +61,7 @@ class Session:
         **options: Any,
     ) -> None:
         self.output = bytearray()
-        self._command = shlex.join(map(str, command))
+        self.command = shlex.join(map(str, command))
         self._searched = 0
         self._deadline = time.monotonic() + timeout
         self._resources = contextlib.ExitStack()
@@ -137,4 +137,4 @@ class Session:
 
     def _failure(self, what: str) -> GuestError:
         tail = self.output[-_QUOTED_TAIL:].decode(errors="replace")
-        return GuestError(f"{self._command}\n{what}; its last output:\n{tail}\n{self._stderr()}")
+        return GuestError(f"{self.command}\n{what}; its last output:\n{tail}\n{self._stderr()}")

@@ -10,9 +10,12 @@
  *     seek_probe seek REC CACHE N      times N seeks, and steps back from each
  *     seek_probe continue REC CACHE N  times N branches with idle breakpoints, beside a plain
  * replay
+ *
+ * With `kvm` as a last word, the replay that seeks uses that engine.
  */
 #include "base/clock.h"
 #include "replayer/checkpoints.h"
+#include "replayer/handover.h"
 #include "replayer/hooks.h"
 
 #include <inttypes.h>
@@ -223,16 +226,23 @@ int main(int count, char **words)
         {"seek", time_seeks},
         {"continue", time_continuing},
     };
-    for (size_t i = 0; i < ARRAY_SIZE(modes) && count == 5; i++) {
+    bool uses_kvm = count == 6 && strcmp(words[5], "kvm") == 0;
+    for (size_t i = 0; i < ARRAY_SIZE(modes) && count == 5 + uses_kvm; i++) {
         if (strcmp(words[1], modes[i].name) == 0) {
             struct job job = {words[2], words[3], strtoull(words[4], NULL, 0), NULL};
             uint64_t interval = modes[i].run == index_and_list ? job.number : 0;
             job.replay = open_replay(job.path, job.cache, interval);
+            struct machine *machine = handover_machine(job.replay);
+            require(uses_kvm ? machine_add_kvm(machine, (struct kvm_settings){0}) : NULL);
             modes[i].run(&job);
+            if (uses_kvm) {
+                printf("kvm_branches %" PRIu64 "\n",
+                       cpu_statistics(machine_cpu(machine)).kvm_branches);
+            }
             replay_close(job.replay);
             return EXIT_SUCCESS;
         }
     }
-    fputs("usage: seek_probe MODE REC CACHE NUMBER\n", stderr);
+    fputs("usage: seek_probe MODE REC CACHE NUMBER [kvm]\n", stderr);
     return ERROR_USAGE;
 }

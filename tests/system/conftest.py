@@ -6,7 +6,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from guestkit.debian import KERNEL_PACKAGES, cache_directory  # noqa: E402
-from harness import RECOUNT, Lab  # noqa: E402
+from harness import ENGINES, LIVE_ENGINE, RECOUNT, REPLAY_ENGINE, Lab, kvm_obstacle  # noqa: E402
 
 FAILURES = pytest.StashKey()
 
@@ -54,6 +54,8 @@ def pytest_configure(config):
     config.stash[FAILURES] = []
     if not RECOUNT.exists():
         raise pytest.UsageError(f"{RECOUNT} does not exist: run scripts/test, which builds it")
+    if not {LIVE_ENGINE, REPLAY_ENGINE} <= ENGINES.keys():
+        raise pytest.UsageError(f"RECOUNT_ENGINES is LIVE:REPLAY, each one of {', '.join(ENGINES)}")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -66,6 +68,12 @@ def private_cache(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(directory))
         yield
     shutil.rmtree(directory)
+
+
+@pytest.fixture(scope="session")
+def kvm():
+    if obstacle := kvm_obstacle():
+        pytest.skip(f"kvm is unusable: {obstacle}")
 
 
 def open_lab(request, tmp_path_factory):

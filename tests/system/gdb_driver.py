@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from guestkit.session import Session
-from harness import RECOUNT, ROOT, TIMEOUT, start
+from harness import RECOUNT, ROOT, TIMEOUT, start, with_engine
 
 WHERE = "monitor position"
 
@@ -28,7 +28,8 @@ _SETTINGS = [
 
 def pipe_to(recording, *flags):
     """The address at which gdb starts a replay of its own."""
-    return "| exec " + shlex.join(map(str, [RECOUNT, "replay", recording, "--gdb", "-", *flags]))
+    arguments = with_engine(["replay", recording, "--gdb", "-", *flags])
+    return "| exec " + shlex.join([str(RECOUNT), *arguments])
 
 
 @contextlib.contextmanager

@@ -6,8 +6,10 @@
 docs/testing.md has more.
 """
 
+import functools
 import json
 import os
+import random
 import re
 import shutil
 import time
@@ -30,16 +32,38 @@ FAILED, USAGE, TRUNCATED, DIVERGED, DAMAGED = 1, 2, 3, 4, 5
 FALLBACK_NOTE = re.compile(r"^recount: using the soft engine, since .*\n", re.M)
 
 
+# Flags for each way to run a guest. A mixed one changes engines at random.
+ENGINES = {
+    "auto": lambda: [],
+    "soft": lambda: ["--engine", "soft"],
+    "kvm": lambda: ["--engine", "kvm"],
+    "mixed": lambda: ["--engine", "kvm", "--switch-engines", str(random.randrange(1, 1 << 32))],
+}
+LIVE_ENGINE, _, REPLAY_ENGINE = os.environ.get("RECOUNT_ENGINES", "auto:auto").partition(":")
+ENGINE_OF_COMMAND = {
+    **dict.fromkeys(["record", "run", "resume"], LIVE_ENGINE),
+    **dict.fromkeys(["replay", "trace"], REPLAY_ENGINE),
+}
+
+
+def with_engine(arguments):
+    """Adds the engine that RECOUNT_ENGINES asks for, unless the test has chosen one."""
+    words = list(map(str, arguments))
+    if words and words[0] in ENGINE_OF_COMMAND and "--engine" not in words:
+        words[1:1] = ENGINES[ENGINE_OF_COMMAND[words[0]]]()
+    return words
+
+
 def start(*arguments, under=(), timeout=TIMEOUT, **options):
     """Starts recount, perhaps under another program, and returns its Session."""
-    return Session([*under, RECOUNT, *map(str, arguments)], timeout, **options)
+    return Session([*under, RECOUNT, *with_engine(arguments)], timeout, **options)
 
 
 def recount(*arguments, status=0, **options):
     """Runs recount to its end, checks its exit status, and returns its Outcome."""
     with start(*arguments, **options) as session:
         outcome = session.finish()
-    assert outcome.status == status, f"recount {' '.join(map(str, arguments))}: {outcome}"
+    assert outcome.status == status, f"{session.command}: {outcome}"
     return replace(outcome, stderr=FALLBACK_NOTE.sub("", outcome.stderr))
 
 
@@ -54,6 +78,13 @@ def jsonl(*arguments, **options):
     """Runs a command that lists things, and returns its objects."""
     outcome = recount(*arguments, "--format", "jsonl", **options)
     return [json.loads(line) for line in outcome.stdout.splitlines()]
+
+
+@functools.cache
+def kvm_obstacle():
+    """Why this host cannot use the kvm engine, or None."""
+    [finding] = [finding for finding in jsonl("doctor") if finding["engine"] == "kvm"]
+    return None if finding["usable"] else finding["detail"]
 
 
 def script_output(console):

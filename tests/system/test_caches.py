@@ -42,7 +42,8 @@ def test_replay_with_starved_caches(recording, flags):
 
 
 def test_replay_on_another_cpu(recording):
-    check_digests(recording, recording.replay(under=["qemu-x86_64", "-cpu", "max"], timeout=600))
+    emulator = ["qemu-x86_64", "-cpu", "max"]
+    check_digests(recording, recording.replay("--engine", "auto", under=emulator, timeout=600))
 
 
 def test_perf_map_names_the_kernels_code(recording, tmp_path):

@@ -10,6 +10,7 @@
 #define POOL 8          /* frames */
 #define FUNCTION 0x800  /* in each frame; its immediate is the frame's data */
 #define OTHER_ROOT SPARE(0)
+#define ROOT SPARE(2) /* a copy of CR3 */
 #define ADDRESS_MASK 0xff000
 
 #define seed r12
@@ -40,7 +41,7 @@ random_entry:
     and edx, ~PRESENT
 2:  ret
 
-/* Returns in rbx a random page of any window. */
+/* Returns in rbx a random page of any window. User mode has one, since the others end kvm. */
 random_page:
     call random
     mov rbx, (1 << 12) | (1 << 21) | (1 << 30)
@@ -52,12 +53,16 @@ random_page:
     mov rdx, TOP_WINDOW
     test al, 0x30
     cmovz rcx, rdx
+    mov rdx, LOWER_WINDOW
+    mov eax, cs
+    cmp eax, USER_CS
+    cmove rcx, rdx
     add rbx, rcx
     ret
 
 /* Walks to rbx. Returns its frame in rsi, and in edi the rights that all levels give. */
 walk:
-    mov rsi, cr3
+    mov esi, [ROOT]
     mov edi, PRESENT | WRITABLE
     .set level, 0
   .irp shift, 39, 30, 21, 12
@@ -164,10 +169,14 @@ patch_directly:
     ret
 
 switch_root:
-    mov rax, cr3
-    xor eax, PAGE_TABLE_ROOT ^ OTHER_ROOT
-    mov cr3, rax
-    ret
+    pop rbp
+    mov ebx, cs
+    mov esi, ss
+    TO_KERNEL
+    xor dword ptr [ROOT], PAGE_TABLE_ROOT ^ OTHER_ROOT
+    LOAD(cr3, [ROOT])
+    IRET_TO(rbx, rsi, BOOT_STACK, 1f)
+1:  jmp rbp
 
     .balign 8
 actions:
@@ -179,6 +188,7 @@ actions:
 #define ACTION_COUNT 32
 
 storm:
+    mov dword ptr [ROOT], PAGE_TABLE_ROOT
     mov ebp, FRAME(0)
 1:  PUT_FUNCTION(rbp + FUNCTION, ebp)
   .irp slot, 0, 8, (PAGE - 16), (PAGE - 8)
@@ -205,7 +215,7 @@ storm:
     END_REPEAT
     DONE
 
-CASE(storm_1)
+CASE_IN_EACH_RING(storm_1)
     mov seed, 1
     jmp storm
 
