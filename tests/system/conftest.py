@@ -54,8 +54,8 @@ def pytest_configure(config):
     config.stash[FAILURES] = []
     if not RECOUNT.exists():
         raise pytest.UsageError(f"{RECOUNT} does not exist: run scripts/test, which builds it")
-    if not {LIVE_ENGINE, REPLAY_ENGINE} <= ENGINES.keys():
-        raise pytest.UsageError(f"RECOUNT_ENGINES is LIVE:REPLAY, each one of {', '.join(ENGINES)}")
+    if not {LIVE_ENGINE, REPLAY_ENGINE} <= ENGINES:
+        raise pytest.UsageError(f"RECOUNT_ENGINES is LIVE:REPLAY, each one of {sorted(ENGINES)}")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -32,13 +32,7 @@ FAILED, USAGE, TRUNCATED, DIVERGED, DAMAGED = 1, 2, 3, 4, 5
 FALLBACK_NOTE = re.compile(r"^recount: using the soft engine, since .*\n", re.M)
 
 
-# Flags for each way to run a guest. A mixed one changes engines at random.
-ENGINES = {
-    "auto": lambda: [],
-    "soft": lambda: ["--engine", "soft"],
-    "kvm": lambda: ["--engine", "kvm"],
-    "mixed": lambda: ["--engine", "kvm", "--switch-engines", str(random.randrange(1, 1 << 32))],
-}
+ENGINES = {"auto", "soft", "kvm", "mixed"}
 LIVE_ENGINE, _, REPLAY_ENGINE = os.environ.get("RECOUNT_ENGINES", "auto:auto").partition(":")
 ENGINE_OF_COMMAND = {
     **dict.fromkeys(["record", "run", "resume"], LIVE_ENGINE),
@@ -46,11 +40,18 @@ ENGINE_OF_COMMAND = {
 }
 
 
+def engine_flags(engine):
+    """A mixed engine changes between the two at random."""
+    if engine == "mixed":
+        return ["--engine", "kvm", "--switch-engines", str(random.randrange(1, 1 << 32))]
+    return [] if engine == "auto" else ["--engine", engine]
+
+
 def with_engine(arguments):
     """Adds the engine that RECOUNT_ENGINES asks for, unless the test has chosen one."""
     words = list(map(str, arguments))
     if words and words[0] in ENGINE_OF_COMMAND and "--engine" not in words:
-        words[1:1] = ENGINES[ENGINE_OF_COMMAND[words[0]]]()
+        words[1:1] = engine_flags(ENGINE_OF_COMMAND[words[0]])
     return words
 
 

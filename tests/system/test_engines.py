@@ -14,11 +14,11 @@ from guestkit.probe import Probe
 from guestkit.tools import GuestError, run_tool
 from harness import (
     BUILD,
-    ENGINES,
     FAILED,
     ROOT,
     TRUNCATED,
     USAGE,
+    engine_flags,
     jsonl,
     kvm_obstacle,
     recount,
@@ -69,7 +69,7 @@ def recorded(kvm, module_lab, program):
             images = module_lab.assemble(
                 SCRIPT, files=files, blank_disks_mib=[16], memory_mib=128, append=append
             )
-            recordings[engine, append] = module_lab.record_images(images, *ENGINES[engine]())
+            recordings[engine, append] = module_lab.record_images(images, *engine_flags(engine))
         return recordings[engine, append]
 
     return record
@@ -92,7 +92,7 @@ def test_hot_process_behaves_as_on_the_host(recorded, program, live, replays, ap
     live_branches = recording.info()["engines"]["kvm"]["branches"]
     assert live_branches == 0 if live == "soft" else live_branches > HOT_BRANCHES
     for engine in replays:
-        branches = kvm_branches(recording.replay(*ENGINES[engine](), "--statistics").stderr)
+        branches = kvm_branches(recording.replay(*engine_flags(engine), "--statistics").stderr)
         assert branches == 0 if engine == "soft" else branches > HOT_BRANCHES
 
 
@@ -119,7 +119,7 @@ def test_gdb_stops_in_hot_code_where_it_does_under_soft(recorded):
     ]
 
     def debug(engine):
-        flags = ["--comm", "hot_process", "--no-cache", "--statistics", *ENGINES[engine]()]
+        flags = ["--comm", "hot_process", "--no-cache", "--statistics", *engine_flags(engine)]
         with stub(recording.path, *flags) as (session, address):
             shown = "".join(run_gdb(address, commands))
             return shown, kvm_branches(session.finish().text)
