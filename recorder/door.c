@@ -137,7 +137,7 @@ static bool deliver_timer(struct recorder *recorder, uint64_t now)
         return false;
     }
     log_input(recorder, EVENT_TIMER, NULL, 0);
-    guest_clock_reach(&recorder->time.clock, branches_now(recorder), deadline);
+    timekeeper_fire_timer(&recorder->time, branches_now(recorder), deadline);
     machine_input_timer(recorder->machine);
     return true;
 }
@@ -210,13 +210,16 @@ static bool deliver_disk(struct recorder *recorder)
 
 bool door_deliver(struct recorder *recorder, uint64_t now)
 {
-    bool delivered = deliver_timer(recorder, now);
-    delivered |= deliver_console(recorder);
+    bool has_fired = deliver_timer(recorder, now);
+    bool delivered = deliver_console(recorder);
     delivered |= deliver_power_button(recorder);
     for (int i = 0; i < MAX_BURST && (deliver_disk(recorder) || deliver_frame(recorder)); i++) {
         delivered = true;
     }
-    return delivered;
+    if (delivered) {
+        timekeeper_note_arrival(&recorder->time, now);
+    }
+    return has_fired || delivered;
 }
 
 bool door_has_input(struct recorder *recorder)

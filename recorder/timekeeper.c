@@ -20,13 +20,27 @@ static uint32_t choose_rate(const struct timekeeper *keeper, uint64_t branches, 
     return min_u64(rate, MAX_RATE);
 }
 
+/*
+ * A timer input is late whenever the host has had other work. The guest's handler may believe that
+ * it was on time: all is then as if the host had stalled just after it, unless something else
+ * arrived in the meantime. So a late tick costs no correction, or else replaces a few ticks.
+ */
+static bool may_lag(const struct timekeeper *keeper, uint64_t branches, uint64_t predicted,
+                    uint64_t host_time)
+{
+    return branches < keeper->handler_end && predicted < host_time &&
+           host_time - predicted <= TIMER_TOLERANCE &&
+           keeper->arrival_time <= predicted + CLOCK_TOLERANCE;
+}
+
 bool timekeeper_correct(struct timekeeper *keeper, uint64_t branches, uint64_t host_time,
                         struct clock_correction *correction)
 {
     struct guest_clock *clock = &keeper->clock;
     uint64_t predicted = guest_clock_predict(clock, branches);
     uint64_t error = max_u64(predicted, host_time) - min_u64(predicted, host_time);
-    if (error <= CLOCK_TOLERANCE || !guest_clock_can_correct(clock, branches)) {
+    if (error <= CLOCK_TOLERANCE || may_lag(keeper, branches, predicted, host_time) ||
+        !guest_clock_can_correct(clock, branches)) {
         return false;
     }
     *correction = (struct clock_correction){
@@ -36,6 +50,17 @@ bool timekeeper_correct(struct timekeeper *keeper, uint64_t branches, uint64_t h
     guest_clock_correct(clock, branches, *correction);
     timekeeper_resume(keeper, branches, host_time);
     return true;
+}
+
+void timekeeper_fire_timer(struct timekeeper *keeper, uint64_t branches, uint64_t deadline)
+{
+    guest_clock_reach(&keeper->clock, branches, deadline);
+    keeper->handler_end = branches + TIMER_HANDLER_BRANCHES;
+}
+
+void timekeeper_note_arrival(struct timekeeper *keeper, uint64_t host_time)
+{
+    keeper->arrival_time = host_time;
 }
 
 void timekeeper_resume(struct timekeeper *keeper, uint64_t branches, uint64_t host_time)

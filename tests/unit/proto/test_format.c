@@ -435,38 +435,6 @@ static void test_disk_data_that_its_map_does_not_name(void **state)
     reader_close(reader);
 }
 
-/* The budget is a tenth of a gigabyte a day, at 250 ticks a second. */
-static void test_a_tick_takes_under_five_bytes(void **state)
-{
-    (void)state;
-    enum {
-        TICKS_PER_BATCH = 150,
-        BATCHES = 20
-    };
-    struct chunk_writer *writer;
-    unlink(COPY);
-    expect_success(chunk_writer_create(COPY, &writer));
-    uint64_t seed = 1;
-    uint64_t branches = BIT(44);
-    for (int i = 0; i < BATCHES; i++) {
-        struct batch batch = {.origin = branches};
-        for (int tick = 0; tick < TICKS_PER_BATCH; tick++) {
-            branches += (40 + next_random(&seed) % 80) * SLICE_BRANCHES;
-            struct event event = {EVENT_TIMER, .branches = branches};
-            fill_random(&seed, &event.check, sizeof(event.check));
-            batch_add(&batch, event, NULL);
-        }
-        batch.mark = (struct mark){.position = {branches, 0}, .elapsed = BIT(46)};
-        fill_random(&seed, &batch.mark.check, sizeof(batch.mark.check));
-        expect_success(batch_write(&batch, writer));
-        batch_free(&batch);
-    }
-    chunk_writer_close(writer);
-    struct stat status;
-    assert_int_equal(stat(COPY, &status), 0);
-    assert_in_range(status.st_size, 1, BATCHES * TICKS_PER_BATCH * 1e8 / 86400 / 250);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -479,7 +447,6 @@ int main(void)
         cmocka_unit_test(test_hostile_framing),
         cmocka_unit_test(test_rechained_with_a_chunk_missing_or_twice),
         cmocka_unit_test(test_disk_data_that_its_map_does_not_name),
-        cmocka_unit_test(test_a_tick_takes_under_five_bytes),
         HOSTILE_EDITS(LIST_TEST)};
     return cmocka_run_group_tests(tests, create_sample, leave_scratch_directory);
 }

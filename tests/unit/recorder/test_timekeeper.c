@@ -13,6 +13,7 @@ struct simulation {
     uint64_t host_time;
     uint64_t least; /* what the next reading must exceed */
     uint64_t corrections;
+    uint64_t handler_end; /* until this branch count, the clock may be late with the timer */
 };
 
 static void run(struct simulation *guest, uint64_t branches, uint64_t nanoseconds)
@@ -33,14 +34,16 @@ static uint64_t read_clock(struct simulation *guest)
     assert_int_equal(guest_clock_read(&guest->replayed, guest->branches), time);
     assert_true(time > guest->least);
     assert_true(time <= guest->host_time + CLOCK_TOLERANCE);
-    assert_true(time + CLOCK_TOLERANCE >= guest->host_time);
+    uint64_t lag = guest->branches < guest->handler_end ? TIMER_TOLERANCE : CLOCK_TOLERANCE;
+    assert_true(time + lag >= guest->host_time);
     guest->least = time;
     return time;
 }
 
 static void fire_timer(struct simulation *guest, uint64_t deadline)
 {
-    guest_clock_reach(&guest->keeper.clock, guest->branches, deadline);
+    timekeeper_fire_timer(&guest->keeper, guest->branches, deadline);
+    guest->handler_end = guest->branches + TIMER_HANDLER_BRANCHES;
     guest_clock_reach(&guest->replayed, guest->branches, deadline);
     guest->least = max_u64(guest->least, deadline);
 }
@@ -83,6 +86,36 @@ static void test_ticks_need_no_corrections(void **state)
         }
     }
     assert_int_equal(guest.corrections, 0);
+}
+
+static void fire_late_timer(struct simulation *guest, uint64_t lateness)
+{
+    run(guest, 1000000, TICK + lateness);
+    fire_timer(guest, guest->host_time - lateness);
+}
+
+static void test_only_the_handler_of_a_late_timer_sees_an_old_time(void **state)
+{
+    (void)state;
+    struct simulation guest = {0};
+    fire_late_timer(&guest, TIMER_TOLERANCE - MILLISECOND);
+    read_clock(&guest);
+    assert_int_equal(guest.corrections, 0);
+    run(&guest, TIMER_HANDLER_BRANCHES, 0);
+    read_clock(&guest);
+    assert_int_equal(guest.corrections, 1);
+    fire_late_timer(&guest, TIMER_TOLERANCE + MILLISECOND);
+    read_clock(&guest);
+    assert_int_equal(guest.corrections, 2);
+}
+
+static void test_nothing_seems_to_arrive_before_it_was_sent(void **state)
+{
+    (void)state;
+    struct simulation guest = {0};
+    fire_late_timer(&guest, TICK);
+    timekeeper_note_arrival(&guest.keeper, guest.host_time);
+    assert_true(read_clock(&guest) + CLOCK_TOLERANCE >= guest.host_time);
 }
 
 static void test_a_steady_spin_on_the_clock_needs_few(void **state)
@@ -138,6 +171,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_wild_changes_of_speed),
         cmocka_unit_test(test_ticks_need_no_corrections),
+        cmocka_unit_test(test_only_the_handler_of_a_late_timer_sees_an_old_time),
+        cmocka_unit_test(test_nothing_seems_to_arrive_before_it_was_sent),
         cmocka_unit_test(test_a_steady_spin_on_the_clock_needs_few),
         cmocka_unit_test(test_a_clock_that_got_ahead_settles),
         cmocka_unit_test(test_readings_at_one_branch_count_increase),
