@@ -71,12 +71,13 @@ static const struct variant variants[] = {
     {.name = "scattered breakpoints", .breakpoint_every = 5},
     {.name = "all stores watched", .watches = ACCESS_WRITE},
     {.name = "all accesses watched", .watches = ACCESS_READ | ACCESS_WRITE},
-    {.name = "kvm", .switch_seed = 1},
-    {.name = "kvm and tiny caches",
+    {.name = "kvm", .switch_seed = SWITCH_SEED_ALWAYS},
+    {.name = "random switches and tiny caches",
      .switch_seed = 2,
      .tuning = {.code_cache_bytes = 1, .tlb_entries = 1}},
-    {.name = "kvm and scattered breakpoints", .switch_seed = 3, .breakpoint_every = 5},
-    {.name = "kvm and all stores watched", .switch_seed = 4, .watches = ACCESS_WRITE},
+    {.name = "kvm and scattered breakpoints",
+     .switch_seed = SWITCH_SEED_ALWAYS,
+     .breakpoint_every = 5},
 };
 
 static struct moment observe(const struct pc *pc)

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 #include "machine/cpu/mmu.h"
+#include "machine/kvm/stay.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -320,6 +321,10 @@ void guest_load_state(struct guest *guest, const struct snapshot *state)
     cpu->fpu = state->fpu;
     cpu->cpl = 3;
     cpu->halted = false;
+    if (cpu->kvm) {
+        /* Random programs touch the upper half too often to give each a new CPU. */
+        cpu->kvm->is_retired = false;
+    }
     guest->first_branch = cpu_position(cpu).branches;
 }
 

@@ -23,7 +23,7 @@ struct cpu_model guest_model(void);
 struct guest *guest_create(struct cpu_tuning tuning);
 void guest_destroy(struct guest *guest);
 
-/* Adds kvm, with forced switches. If this host cannot, prints why and returns false. */
+/* Adds kvm, with this `switch_seed`. If this host cannot, prints why and returns false. */
 bool guest_add_kvm(struct guest *guest, uint64_t switch_seed);
 uint64_t guest_kvm_exits(const struct guest *guest);
 

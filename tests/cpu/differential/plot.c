@@ -14,6 +14,7 @@
 #define ROOM_FOR_AN_ITEM 112
 #define ROOM_FOR_AN_ENDING 64
 #define MAX_ITEMS 7
+#define MAX_OVERLAP 80
 #define MAX_LAPS 12
 #define FAULT_PERCENT 3
 #define BAD_TARGET_PERCENT 4
@@ -37,7 +38,11 @@
 #define OPCODE_INDIRECT 0xff
 #define INDIRECT_CALL (2 << 3)
 #define INDIRECT_JUMP (4 << 3)
-#define MODRM_BELOW_STACK 0x44, 0x24, 0xf8 /* [rsp - 8] */
+#define MODRM_BELOW_STACK 0x44, 0x24, 0xf8                 /* [rsp - 8] */
+#define SAVE_STACK_POINTER 0xc4, 0x61, 0xf9, 0x6e, 0xfc    /* vmovq xmm15, rsp */
+#define RESTORE_STACK_POINTER 0xc4, 0x61, 0xf9, 0x7e, 0xfc /* vmovq rsp, xmm15 */
+#define REP_MOVSB 0xf3, 0xa4
+#define REP_MOVSQ 0xf3, 0x48, 0xa5
 
 /* Each program mixes some of these. Many leave flags undefined, which others then read. */
 static const char *const families[] = {
@@ -49,6 +54,7 @@ static const char *const families[] = {
     "sh[lr]* sar* ro[lr]* bt* bs[fr] *mul *div xadd cmpxchg* *cnt c[bwdq][wdqo]* bls* bzhi andn",
     "movs[bwdq] stos* lods* scas* cmps[bwdq] cld xlat",
     "*comis* *ptest *movd *movq *pextr* *pinsr* *cvt*si* *movmsk* *pcmp?str* vzero*",
+    "*movnt* *movap? *movdq? *maskmov* *gather* *mxcsr",
 };
 
 struct family {
@@ -202,15 +208,42 @@ static void put_item(struct plot *plot)
     put(plot, &instruction);
 }
 
-/* An item by itself, between a push and a pop, or in a counted loop. */
+/* Some hosts run a VM's instructions differently while its rsp is not canonical. */
+static void put_item_without_a_stack(struct plot *plot)
+{
+    static const gva_t stacks[] = {BIT(47), BIT(47) + 8, BIT(47) - 4, BIT(63), -BIT(47), 0};
+    put_plain(plot, ENCODE(SAVE_STACK_POINTER));
+    put_move(plot, RSP, RANDOM_CHOICE(plot->random, stacks));
+    put_item(plot);
+    put_plain(plot, ENCODE(RESTORE_STACK_POINTER));
+}
+
+/* A copy onto itself, a little apart, perhaps through the other alias of its pages. */
+static void put_overlapping_copy(struct plot *plot)
+{
+    struct random *random = plot->random;
+    gva_t source = ARENA_DATA + MAX_OVERLAP + random_below(random, GUEST_PAGE_SIZE);
+    gva_t alias = random_percent(random, 70) ? ARENA_HIGH : 0;
+    bool is_wide = random_percent(random, 30);
+    put_move(plot, RSI, source);
+    put_move(plot, RDI, source + alias + random_below(random, 2 * MAX_OVERLAP) - MAX_OVERLAP);
+    put_move(plot, RCX, random_below(random, GUEST_PAGE_SIZE / (is_wide ? 8 : 1)));
+    put_plain(plot, is_wide ? ENCODE(REP_MOVSQ) : ENCODE(REP_MOVSB));
+}
+
+/* An item by itself, between a push and a pop, in a counted loop, or one of the above. */
 static void put_wrapped_item(struct plot *plot)
 {
-    uint64_t kind = random_below(plot->random, 10);
-    if (kind == 0) {
+    uint64_t kind = random_below(plot->random, 100);
+    if (kind < 2) {
+        put_overlapping_copy(plot);
+    } else if (kind < 5) {
+        put_item_without_a_stack(plot);
+    } else if (kind < 15) {
         put_stack_operation(plot, OPCODE_PUSH, choose_register(plot));
         put_item(plot);
         put_stack_operation(plot, OPCODE_POP, choose_register(plot));
-    } else if (kind == 1) {
+    } else if (kind < 25) {
         put_move(plot, RCX, 1 + random_below(plot->random, MAX_LAPS));
         gva_t top = plot->scratch.rip;
         put_stack_operation(plot, OPCODE_PUSH, RCX);

@@ -1,6 +1,7 @@
 #include "rig.h"
 
 #include "machine/cpu/fpu/extended.h"
+#include "machine/cpu/fpu/fpu.h"
 #include "suite.h"
 
 #include <inttypes.h>
@@ -9,7 +10,6 @@
 
 #define MAX_REPORTS 20
 #define LEGACY_GPR_COUNT 8
-#define SWITCH_SEED 1
 #define MAX_STOPS 8
 /* One case in this many starts with empty caches. */
 #define COLD_START_PERIOD 64
@@ -52,6 +52,18 @@ bool program_get(const struct program *program, gva_t address, struct instructio
     return instruction_decode(instruction, program->start.in_64bit_mode);
 }
 
+bool snapshot_suit_kvm(struct snapshot *state)
+{
+    const uint64_t flags = FLAG_DF | FLAG_AC;
+    bool has_user_stack = state->gpr[RSP] < BIT(47);
+    bool was_suitable =
+        has_user_stack && !(state->rflags & flags) && !(~state->fpu.mxcsr & MXCSR_MASKS);
+    state->rflags &= ~flags;
+    state->fpu.mxcsr |= MXCSR_MASKS;
+    state->gpr[RSP] = has_user_stack ? state->gpr[RSP] : ARENA_DATA + GUEST_PAGE_SIZE;
+    return !was_suitable;
+}
+
 void program_print(const struct program *program)
 {
     const struct snapshot *start = &program->start;
@@ -81,7 +93,7 @@ void program_print(const struct program *program)
 struct guest *rig_create_guest(enum tuning tuning)
 {
     struct guest *guest = guest_create(tunings[tuning].values);
-    if (tuning == TUNING_KVM && !guest_add_kvm(guest, SWITCH_SEED)) {
+    if (tuning == TUNING_KVM && !guest_add_kvm(guest, SWITCH_SEED_ALWAYS)) {
         guest_destroy(guest);
         return NULL;
     }
@@ -116,7 +128,7 @@ void rig_close(struct rig *rig)
     if (kvm) {
         printf("%" PRIu64 " cases entered kvm %" PRIu64 " times\n", rig->checks,
                guest_kvm_exits(kvm));
-        rig->failures += guest_kvm_exits(kvm) < rig->checks / 2;
+        rig->failures += guest_kvm_exits(kvm) < rig->checks;
     }
     native_destroy(rig->native);
     for (enum tuning tuning = 0; tuning < TUNING_COUNT; tuning++) {
@@ -200,13 +212,28 @@ static bool agrees_again(struct rig *rig, uint64_t number, const struct program 
     return agrees(rig, number, program, circumstances, expected, &actual);
 }
 
+/* Where the start has to change, `soft` stands in for the host. */
+static void check_kvm(struct rig *rig, uint64_t number, const struct program *given,
+                      struct outcome *expected)
+{
+    struct program program = *given;
+    if (snapshot_suit_kvm(&program.start)) {
+        rig_run_guest(rig->guests[TUNING_DEFAULT], &program, expected);
+    }
+    struct outcome actual;
+    rig_run_guest(rig->guests[TUNING_KVM], &program, &actual);
+    if (agrees(rig, number, &program, tunings[TUNING_KVM].name, expected, &actual)) {
+        agrees_again(rig, number, &program, TUNING_KVM, "second run in kvm", expected);
+    }
+}
+
 void rig_check(struct rig *rig, uint64_t number, const struct program *program,
                const struct instruction *only, struct expectation *expectation)
 {
     struct outcome *expected = &expectation->outcome;
     struct outcome actual;
     rig->checks++;
-    for (enum tuning tuning = 0; tuning < TUNING_COUNT && rig->guests[tuning]; tuning++) {
+    for (enum tuning tuning = 0; tuning < TUNING_KVM; tuning++) {
         if (tuning == TUNING_TINY_CACHES) {
             run_with_stops(rig->guests[tuning], number, program, &actual);
         } else {
@@ -224,6 +251,6 @@ void rig_check(struct rig *rig, uint64_t number, const struct program *program,
     }
     if (agrees_again(rig, number, program, TUNING_DEFAULT, "second run", expected) &&
         rig->guests[TUNING_KVM]) {
-        agrees_again(rig, number, program, TUNING_KVM, "second run in kvm", expected);
+        check_kvm(rig, number, program, expected);
     }
 }

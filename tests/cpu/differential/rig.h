@@ -16,7 +16,7 @@ enum tuning {
     TUNING_ONE_INSTRUCTION,
     TUNING_TINY_CACHES,
     TUNING_SOFTWARE_X87,
-    TUNING_KVM, /* with forced switches */
+    TUNING_KVM, /* for all that it can run */
     TUNING_COUNT,
 };
 
@@ -33,6 +33,9 @@ void program_put(struct program *program, gva_t address, const struct instructio
 /* False unless an instruction was put at `address`. */
 bool program_get(const struct program *program, gva_t address, struct instruction *instruction);
 void program_print(const struct program *program);
+
+/* Changes the little that would keep `kvm` from taking this state. False if there was nothing. */
+bool snapshot_suit_kvm(struct snapshot *state);
 
 /* NULL for TUNING_KVM if this host cannot use it. */
 struct guest *rig_create_guest(enum tuning tuning);

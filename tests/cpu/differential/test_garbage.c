@@ -107,6 +107,9 @@ static void garbage_runs_alike_under_every_tuning(void **state)
         bool in_64bit_mode = random_percent(&random, 60);
         struct program program;
         random_snapshot(&random, in_64bit_mode, &program.start);
+        if (random_percent(&random, 50)) {
+            snapshot_suit_kvm(&program.start);
+        }
         write_code(&random, &forms[in_64bit_mode], &program);
         uint64_t digest = run_garbage(guests[TUNING_DEFAULT], random, &program);
         for (enum tuning tuning = TUNING_DEFAULT + 1; tuning < TUNING_COUNT && guests[tuning];

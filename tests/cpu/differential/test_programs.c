@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#define PROGRAMS 300
+#define PROGRAMS 150
 #define ROUNDS 24
 #define MIN_BRANCHES 4500
 #define MAX_BRANCHES 9000
@@ -81,7 +81,7 @@ static bool play_round(struct contest *contest)
     }
     *start = expected.state;
     start->in_64bit_mode = true;
-    start->rflags &= ~FLAG_AC;
+    snapshot_suit_kvm(start);
     start->gpr[RSP] = PLOT_STACK;
     start->rip = plot_choose_entry(contest->plot, random);
     return true;
@@ -90,10 +90,11 @@ static bool play_round(struct contest *contest)
 static void play_program(struct contest *contest, uint64_t seed, uint64_t number)
 {
     contest->random = random_for_case(seed, number);
-    /* A jump to the upper half can turn kvm off, and accessed and dirty bits are set only once. */
+    /* Otherwise every accessed and dirty bit would soon be set. */
     guest_reset(contest->soft);
     guest_reset(contest->kvm);
     plot_write(contest->plot, &contest->random, &contest->program);
+    snapshot_suit_kvm(&contest->program.start);
     load_code(contest);
     for (unsigned round = 0; round < ROUNDS; round++) {
         if (!play_round(contest)) {
@@ -102,20 +103,21 @@ static void play_program(struct contest *contest, uint64_t seed, uint64_t number
     }
 }
 
-static void programs_run_alike_on_both_engines(void **state)
+/* Returns the percentage of branches that kvm ran. */
+static uint64_t hold_contest(const struct options *options, uint64_t first, uint64_t switch_seed)
 {
-    const struct options *options = *state;
-    struct contest contest = {.kvm = rig_create_guest(TUNING_KVM)};
-    if (!contest.kvm) {
+    struct contest contest = {.kvm = rig_create_guest(TUNING_DEFAULT)};
+    if (!guest_add_kvm(contest.kvm, switch_seed)) {
+        guest_destroy(contest.kvm);
         skip();
-        return;
+        return 0;
     }
     struct forms forms;
     forms_find(&forms, guest_model(), true);
     contest.soft = rig_create_guest(TUNING_DEFAULT);
     contest.plot = plot_create(&forms);
     for (uint64_t number = 0; number < PROGRAMS * options->count; number++) {
-        play_program(&contest, options->seed, number);
+        play_program(&contest, options->seed, 2 * number + first);
     }
     uint64_t branches = cpu_position(contest.kvm->cpu).branches;
     uint64_t kvm_branches = cpu_statistics(contest.kvm->cpu).kvm_branches;
@@ -127,13 +129,25 @@ static void programs_run_alike_on_both_engines(void **state)
     guest_destroy(contest.soft);
     guest_destroy(contest.kvm);
     assert_true(contest.faults > 0 && contest.faults < contest.rounds);
-    assert_true(kvm_branches > branches / 20);
+    return 100 * kvm_branches / branches;
+}
+
+static void programs_run_alike_on_both_engines(void **state)
+{
+    assert_in_range(hold_contest(*state, 0, SWITCH_SEED_ALWAYS), 20, 99);
+}
+
+static void programs_run_alike_with_random_switches(void **state)
+{
+    const struct options *options = *state;
+    assert_in_range(hold_contest(options, 1, options->seed << 1 | 1), 5, 99);
 }
 
 int run_program_tests(struct options *options)
 {
     const struct CMUnitTest programs[] = {
         cmocka_unit_test_prestate(programs_run_alike_on_both_engines, options),
+        cmocka_unit_test_prestate(programs_run_alike_with_random_switches, options),
     };
     return cmocka_run_group_tests(programs, NULL, NULL);
 }
