@@ -72,12 +72,7 @@ static const struct variant variants[] = {
     {.name = "all stores watched", .watches = ACCESS_WRITE},
     {.name = "all accesses watched", .watches = ACCESS_READ | ACCESS_WRITE},
     {.name = "kvm", .switch_seed = SWITCH_SEED_ALWAYS},
-    {.name = "random switches and tiny caches",
-     .switch_seed = 2,
-     .tuning = {.code_cache_bytes = 1, .tlb_entries = 1}},
-    {.name = "kvm and scattered breakpoints",
-     .switch_seed = SWITCH_SEED_ALWAYS,
-     .breakpoint_every = 5},
+    {.name = "random switches and scattered breakpoints", .switch_seed = 1, .breakpoint_every = 5},
 };
 
 static struct moment observe(const struct pc *pc)

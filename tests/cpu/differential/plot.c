@@ -2,6 +2,7 @@
 
 #include "aim.h"
 #include "base/alloc.h"
+#include "machine/kvm/write_insn.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -17,6 +18,7 @@
 #define MAX_OVERLAP 80
 #define MAX_LAPS 12
 #define FAULT_PERCENT 3
+#define SOFT_PERCENT 3 /* of the instructions that only `soft` runs, those that are kept */
 #define BAD_TARGET_PERCENT 4
 #define CONDITION_COUNT 16
 
@@ -41,6 +43,8 @@
 #define MODRM_BELOW_STACK 0x44, 0x24, 0xf8                 /* [rsp - 8] */
 #define SAVE_STACK_POINTER 0xc4, 0x61, 0xf9, 0x6e, 0xfc    /* vmovq xmm15, rsp */
 #define RESTORE_STACK_POINTER 0xc4, 0x61, 0xf9, 0x7e, 0xfc /* vmovq rsp, xmm15 */
+#define DECREMENT_ECX 0xff, 0xc9
+#define JUMP_IF_NOT_ZERO 0x75
 #define REP_MOVSB 0xf3, 0xa4
 #define REP_MOVSQ 0xf3, 0x48, 0xa5
 
@@ -174,6 +178,14 @@ static uint64_t address_registers(const struct instruction *instruction)
     return registers;
 }
 
+static bool is_for_kvm(const struct plot *plot, const struct instruction *instruction)
+{
+    struct insn insn;
+    return decoder_decode(&plot->forms->decoder, true, instruction->bytes, instruction->info.length,
+                          &insn) == DECODE_OK &&
+           insn_is_writable(&insn, plot->scratch.rip);
+}
+
 static void draw_instruction(struct plot *plot, struct instruction *instruction)
 {
     const struct family *family = RANDOM_CHOICE(plot->random, plot->mixture);
@@ -182,7 +194,8 @@ static void draw_instruction(struct plot *plot, struct instruction *instruction)
         size_t form = family->indices[random_below(plot->random, family->count)];
         forms_instantiate(plot->forms, &plot->forms->items[form], plot->random, instruction);
         bool is_wanted = attempt > 2 || wants_memory == (instruction_memory(instruction) != NULL);
-        if (is_wanted && keeps_the_course(instruction)) {
+        if (is_wanted && keeps_the_course(instruction) &&
+            (is_for_kvm(plot, instruction) || random_percent(plot->random, SOFT_PERCENT))) {
             return;
         }
     }
@@ -249,7 +262,12 @@ static void put_wrapped_item(struct plot *plot)
         put_stack_operation(plot, OPCODE_PUSH, RCX);
         put_item(plot);
         put_stack_operation(plot, OPCODE_POP, RCX);
-        put_branch(plot, ENCODE(OPCODE_LOOPNE + random_below(plot->random, 4)), top);
+        if (random_percent(plot->random, SOFT_PERCENT)) {
+            put_branch(plot, ENCODE(OPCODE_LOOPNE + random_below(plot->random, 4)), top);
+        } else {
+            put_plain(plot, ENCODE(DECREMENT_ECX));
+            put_branch(plot, ENCODE(JUMP_IF_NOT_ZERO), top);
+        }
     } else {
         put_item(plot);
     }

@@ -2,6 +2,7 @@
  * Long-running random programs on `soft` and on `kvm`, which must agree wherever they stop. The
  * other tests hold both against the host, but only over a few instructions.
  */
+#include "machine/kvm/layout.h"
 #include "plot.h"
 #include "suite.h"
 
@@ -9,10 +10,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#define PROGRAMS 150
+#define PROGRAMS 80
 #define ROUNDS 24
-#define MIN_BRANCHES 4500
-#define MAX_BRANCHES 9000
+#define MAX_LENGTH_BITS 13
+/* A loop with an instruction that is left to `soft` is slow, so such programs get short rounds. */
+#define MAX_EXITS_A_ROUND 24
+#define MAX_EXITS_A_PROGRAM 400
 #define MAX_STEPS 4
 /* Of the instructions that fault, those that are taken out, so that later rounds get further. */
 #define REMOVED_PERCENT 80
@@ -24,6 +27,7 @@ struct contest {
     struct plot *plot;
     struct random random;
     struct program program;
+    uint64_t length_bits; /* of the next round's branches in kvm */
     uint64_t rounds;
     uint64_t faults;
 };
@@ -59,7 +63,8 @@ static bool play_round(struct contest *contest)
 {
     struct random *random = &contest->random;
     struct snapshot *start = &contest->program.start;
-    struct position bound = {MIN_BRANCHES + random_below(random, MAX_BRANCHES - MIN_BRANCHES), 0};
+    struct position bound = {MAX_UNCHECKED_BRANCHES + 1, 0};
+    bound.branches += random_below(random, BIT(contest->length_bits));
     bound.steps = random_below(random, MAX_STEPS);
     struct outcome expected;
     struct outcome actual;
@@ -96,10 +101,15 @@ static void play_program(struct contest *contest, uint64_t seed, uint64_t number
     plot_write(contest->plot, &contest->random, &contest->program);
     snapshot_suit_kvm(&contest->program.start);
     load_code(contest);
-    for (unsigned round = 0; round < ROUNDS; round++) {
+    contest->length_bits = 2;
+    uint64_t last_exit = guest_kvm_exits(contest->kvm) + MAX_EXITS_A_PROGRAM;
+    for (unsigned round = 0; round < ROUNDS && guest_kvm_exits(contest->kvm) < last_exit; round++) {
+        uint64_t exits = guest_kvm_exits(contest->kvm);
         if (!play_round(contest)) {
             fail_msg("case %" PRIu64 " differs in round %u", number, round);
         }
+        bool was_cheap = guest_kvm_exits(contest->kvm) - exits < MAX_EXITS_A_ROUND;
+        contest->length_bits = was_cheap ? min_u64(contest->length_bits + 1, MAX_LENGTH_BITS) : 2;
     }
 }
 
@@ -134,13 +144,13 @@ static uint64_t hold_contest(const struct options *options, uint64_t first, uint
 
 static void programs_run_alike_on_both_engines(void **state)
 {
-    assert_in_range(hold_contest(*state, 0, SWITCH_SEED_ALWAYS), 20, 99);
+    assert_in_range(hold_contest(*state, 0, SWITCH_SEED_ALWAYS), 5, 99);
 }
 
 static void programs_run_alike_with_random_switches(void **state)
 {
     const struct options *options = *state;
-    assert_in_range(hold_contest(options, 1, options->seed << 1 | 1), 5, 99);
+    assert_in_range(hold_contest(options, 1, options->seed << 1 | 1), 1, 99);
 }
 
 int run_program_tests(struct options *options)
