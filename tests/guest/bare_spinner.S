@@ -8,6 +8,8 @@
 #define LARGE_PAGE 0x200000
 #define OPEN 7
 #define LARGE 0x80
+#define CR4_VECTORS 0x40600
+#define XCR0_AVX 7
 #define FLAGS_WITH_INTERRUPTS 0x202
 
 #define KERNEL_CS 0x10
@@ -73,6 +75,15 @@ _start:
     lgdt [gdt_pointer]
     mov eax, TSS_SELECTOR
     ltr ax
+
+    /* The kvm engine takes only guests that have these. */
+    mov rax, cr4
+    or eax, CR4_VECTORS
+    mov cr4, rax
+    xor ecx, ecx
+    xor edx, edx
+    mov eax, XCR0_AVX
+    xsetbv
 
     mov ecx, MSR_APIC_BASE
     rdmsr
