@@ -183,7 +183,7 @@ static bool is_for_kvm(const struct plot *plot, const struct instruction *instru
     struct insn insn;
     return decoder_decode(&plot->forms->decoder, true, instruction->bytes, instruction->info.length,
                           &insn) == DECODE_OK &&
-           insn_is_writable(&insn, plot->scratch.rip);
+           insn_is_writable(&insn, plot->scratch.rip, false);
 }
 
 static void draw_instruction(struct plot *plot, struct instruction *instruction)
