@@ -23,12 +23,14 @@
 /* A target outside the lower half makes a 32-bit index that is beyond the table, and faults. */
 #define DISPATCH_SIZE (DISPATCH_SLOTS * sizeof(uint64_t))
 #define DISPATCH_REACH (BIT(32) * sizeof(uint64_t))
-_Static_assert((VM_SPACE_COUNT + 1) * DISPATCH_REACH <= VM_REGION_SIZE, "the tables must fit");
+/* The largest index must stop short of the large page that the next table ends. */
+#define DISPATCH_SPACING (DISPATCH_REACH + 2 * VM_LARGE_PAGE_SIZE)
+_Static_assert((VM_SPACE_COUNT + 1) * DISPATCH_SPACING <= VM_REGION_SIZE, "the tables must fit");
 
 /* A table is the end of a large page, so that it takes one entry of the TLB. */
 static uint64_t dispatch_offset(size_t space)
 {
-    return (space + 1) * DISPATCH_REACH - DISPATCH_SIZE;
+    return (space + 1) * DISPATCH_SPACING - DISPATCH_SIZE;
 }
 
 static uint64_t *map_dispatch(struct vm *vm, size_t space)
