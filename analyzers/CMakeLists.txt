@@ -16,7 +16,6 @@ endforeach()
 recount_layer(analyzers
   diffusion/catalog.c
   diffusion/diffusion.c
-  diffusion/journal.c
   diffusion/propagation.c
   linux/activity/activity.c
   linux/activity/calls.c
@@ -60,6 +59,8 @@ recount_layer(analyzers
   linux/types.c
   linux/vfs.c
   map.c
+  store/journal.c
+  store/store.c
 )
 target_include_directories(analyzers PRIVATE ${generated})
 target_link_libraries(analyzers

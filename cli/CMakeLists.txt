@@ -2,6 +2,7 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 
 # Everything but main() is a library, for the unit tests.
 recount_layer(cli
+  collection.c
   command.c
   confine.c
   debug.c

@@ -1,10 +1,9 @@
 #include "analyzers/diffusion/diffusion.h"
-#include "analyzers/linux/activity/activity.h"
+#include "cli/collection.h"
 #include "cli/command.h"
+#include "cli/confine.h"
 #include "cli/output.h"
 #include "cli/position.h"
-#include "cli/progress.h"
-#include "cli/reading.h"
 #include "cli/trace_report.h"
 
 #include <string.h>
@@ -20,7 +19,7 @@ struct trace_settings {
     struct replay_target at;
     enum listing listing;
     enum output_format format;
-    struct engine_settings engine;
+    struct collection_settings collection;
 };
 
 struct printer {
@@ -76,53 +75,6 @@ static const struct option_spec trace_options[] = {
     {0},
 };
 
-/* A finding is stamped with the position of its hook, which fires as the replay leaves there. */
-static struct replay_target just_after(struct replay_target target)
-{
-    if (target.kind == TARGET_POSITION && target.position.steps < UINT64_MAX) {
-        target.position.steps++;
-    }
-    return target;
-}
-
-/* A secret that the guest has not yet shown may still appear, or turn out to be a known file. */
-static struct error *look_ahead(struct replay *replay, const struct string_list *secrets,
-                                struct diffusion *diffusion)
-{
-    if (diffusion_knows(diffusion, secrets->items, secrets->count)) {
-        return NULL;
-    }
-    diffusion_cut(diffusion);
-    struct error *error = replay_run(replay, (struct replay_target){.kind = TARGET_END});
-    if (error && diffusion_knows(diffusion, secrets->items, secrets->count)) {
-        /* What was asked about lies before the trouble. */
-        error_free(error);
-        return NULL;
-    }
-    return error;
-}
-
-/* `*has_events` says whether there is anything to report, however the replay ended. */
-static struct error *collect(const struct trace_settings *settings, struct replay *replay,
-                             struct diffusion *diffusion, bool *has_events)
-{
-    struct activity *activity = activity_create(replay, diffusion_sink(diffusion));
-    struct progress progress;
-    progress_start(&progress, replay, "tracing");
-    struct error *error = replay_run(replay, just_after(settings->at));
-    *has_events = activity_has_found_kernel(activity);
-    if (!error && *has_events) {
-        error = look_ahead(replay, &settings->secrets, diffusion);
-    }
-    progress_clear(&progress);
-    activity_destroy(activity);
-    if (!error && !*has_events) {
-        return error_new(ERROR_FAILED, "no Linux kernel had started in the guest by position %s",
-                         position_text(replay_position(replay)).text);
-    }
-    return error;
-}
-
 static void print_finding(void *context, const struct finding *finding)
 {
     struct printer *printer = context;
@@ -153,8 +105,8 @@ static void print_ending(const struct printer *printer, const struct propagation
     }
 }
 
-static struct error *print_trace(const struct trace_settings *settings,
-                                 const struct diffusion *diffusion)
+static struct error *print_trace(const struct trace_settings *settings, struct store *store,
+                                 struct position until)
 {
     struct printer printer = {
         .report = settings->format == FORMAT_JSONL ? &trace_jsonl_report : &trace_text_report,
@@ -162,8 +114,8 @@ static struct error *print_trace(const struct trace_settings *settings,
     };
     struct propagation *propagation =
         propagation_create((struct finding_sink){print_finding, &printer});
-    struct error *error =
-        diffusion_trace(diffusion, settings->secrets.items, settings->secrets.count, propagation);
+    struct error *error = diffusion_trace(store, until, settings->secrets.items,
+                                          settings->secrets.count, propagation);
     if (!error) {
         print_ending(&printer, propagation);
     }
@@ -171,13 +123,20 @@ static struct error *print_trace(const struct trace_settings *settings,
     return error;
 }
 
-static struct error *trace(const struct trace_settings *settings, struct replay *replay)
+static struct error *trace(const struct trace_settings *settings, struct collection *collection)
 {
-    struct diffusion *diffusion = diffusion_create();
-    bool has_events;
-    struct error *ending = collect(settings, replay, diffusion, &has_events);
-    struct error *error = has_events ? print_trace(settings, diffusion) : NULL;
-    diffusion_destroy(diffusion);
+    struct store *store;
+    struct position until;
+    struct error *error = collection_fill(collection, &store);
+    if (!error) {
+        error = collection_resolve(collection, settings->at, &until);
+    }
+    if (error) {
+        return error;
+    }
+    error = print_trace(settings, store, until);
+    struct replay_target end = {.kind = TARGET_END};
+    struct error *ending = collection_ending(collection, error ? end : settings->at);
     if (ending && error) {
         /* The secret may lie beyond the cut, so the status is that of the recording. */
         ending = error_wrap(ending, "%s, as far as the replay got", error->message);
@@ -191,12 +150,13 @@ static struct error *run(const void *context, const char *recording)
     if (settings->secrets.count == 0) {
         return error_new(ERROR_USAGE, "trace needs --secret PATH, a file in the guest");
     }
-    struct replay *replay = NULL;
-    struct error *error = reading_open_replay(recording, &settings->engine, NULL, &replay);
+    struct collection *collection = NULL;
+    struct error *error = collection_open(recording, &settings->collection, &collection);
     if (!error) {
-        error = trace(settings, replay);
+        confine(SANDBOX_REPLAY);
+        error = trace(settings, collection);
     }
-    replay_close(replay);
+    collection_close(collection);
     return error;
 }
 
@@ -208,6 +168,8 @@ const struct command trace_command = {
                    "mappings. An operation that it cannot follow is reported as a gap.\n",
     .reads_recording = true,
     .settings_size = sizeof(struct trace_settings),
-    .groups = {{trace_options, 0}, {engine_options, offsetof(struct trace_settings, engine)}},
+    .groups = {{trace_options, 0},
+               {collection_options, offsetof(struct trace_settings, collection)},
+               {engine_options, offsetof(struct trace_settings, collection.engine)}},
     .run = run,
 };

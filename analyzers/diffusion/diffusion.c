@@ -1,16 +1,9 @@
 #include "analyzers/diffusion/diffusion.h"
 
 #include "analyzers/diffusion/catalog.h"
-#include "analyzers/diffusion/journal.h"
 #include "base/alloc.h"
 
 #include <stdlib.h>
-
-struct diffusion {
-    struct journal journal;
-    struct catalog catalog;
-    bool is_cut;
-};
 
 struct secret {
     object_id file;
@@ -23,37 +16,6 @@ struct query {
     void **by_time;        /* the same */
     size_t next_to_mature; /* the first of those whose time has not come */
 };
-
-struct diffusion *diffusion_create(void)
-{
-    return alloc_zeroed(sizeof(struct diffusion));
-}
-
-void diffusion_destroy(struct diffusion *diffusion)
-{
-    journal_free(&diffusion->journal);
-    catalog_free(&diffusion->catalog);
-    free(diffusion);
-}
-
-static void collect(void *context, const struct guest_event *event)
-{
-    struct diffusion *diffusion = context;
-    catalog_add(&diffusion->catalog, event);
-    if (!diffusion->is_cut) {
-        journal_append(&diffusion->journal, event);
-    }
-}
-
-struct event_sink diffusion_sink(struct diffusion *diffusion)
-{
-    return (struct event_sink){collect, diffusion};
-}
-
-void diffusion_cut(struct diffusion *diffusion)
-{
-    diffusion->is_cut = true;
-}
 
 static void add_secret(void *context, object_id file, struct position since)
 {
@@ -100,35 +62,34 @@ static void propagate(void *context, const struct guest_event *event)
     }
 }
 
-static struct error *find_secrets(const struct diffusion *diffusion, const char *const *paths,
-                                  size_t path_count, struct query *query)
+static void add_name(void *context, const struct guest_event *event)
 {
-    struct error *error = NULL;
+    catalog_add(context, event);
+}
+
+static struct error *find_secrets(struct store *store, const char *const *paths, size_t path_count,
+                                  struct query *query)
+{
+    struct catalog catalog = {0};
+    struct error *error = store_play_names(store, (struct event_sink){add_name, &catalog});
     for (size_t i = 0; i < path_count && !error; i++) {
-        error = catalog_find(&diffusion->catalog, paths[i], add_secret, query);
+        error = catalog_find(&catalog, paths[i], add_secret, query);
     }
+    catalog_free(&catalog);
     return error;
 }
 
-bool diffusion_knows(const struct diffusion *diffusion, const char *const *paths, size_t path_count)
-{
-    struct query query = {0};
-    struct error *error = find_secrets(diffusion, paths, path_count, &query);
-    bool knows = !error;
-    error_free(error);
-    map_free(&query.secrets, free);
-    return knows;
-}
-
-struct error *diffusion_trace(const struct diffusion *diffusion, const char *const *paths,
+struct error *diffusion_trace(struct store *store, struct position until, const char *const *paths,
                               size_t path_count, struct propagation *propagation)
 {
     struct query query = {.propagation = propagation};
-    struct error *error = find_secrets(diffusion, paths, path_count, &query);
+    struct error *error = find_secrets(store, paths, path_count, &query);
     if (!error) {
         query.by_time = map_values(&query.secrets);
         qsort(query.by_time, query.secrets.count, sizeof(*query.by_time), compare_by_time);
-        journal_play(&diffusion->journal, (struct event_sink){propagate, &query});
+        error = store_play(store, until, (struct event_sink){propagate, &query});
+    }
+    if (!error) {
         propagation_finish(propagation);
     }
     free(query.by_time);

@@ -15,7 +15,7 @@
 void story_tell(struct story *story, struct guest_event event)
 {
     event.occasion.position.branches = ++story->event_count;
-    struct event_sink sink = diffusion_sink(story->diffusion);
+    struct event_sink sink = store_sink(story->store);
     sink.handle(sink.context, &event);
 }
 
@@ -27,7 +27,7 @@ void story_name(struct story *story, char file, const char *path, bool is_new)
 
 struct story story_begin(const char *objects)
 {
-    struct story story = {.diffusion = diffusion_create()};
+    struct story story = {.store = store_create()};
     for (const char *letter = objects; *letter; letter++) {
         struct object_facts facts = {.kind = isupper(*letter) ? OBJECT_PROCESS : OBJECT_FILE};
         story_tell(&story, (struct guest_event){
@@ -70,10 +70,11 @@ static void write_finding(void *context, const struct finding *finding)
 
 void story_expect(struct story *story, const char *secret, const char *expected)
 {
+    assert_null(store_finish(story->store));
     struct buffer text = {0};
     struct propagation *propagation =
         propagation_create((struct finding_sink){write_finding, &text});
-    struct error *error = diffusion_trace(story->diffusion, &secret, 1, propagation);
+    struct error *error = diffusion_trace(story->store, POSITION_END, &secret, 1, propagation);
     if (error) {
         buffer_append_format(&text, "%s", error->message);
     }
@@ -82,5 +83,5 @@ void story_expect(struct story *story, const char *secret, const char *expected)
     free(findings);
     error_free(error);
     propagation_destroy(propagation);
-    diffusion_destroy(story->diffusion);
+    store_close(story->store);
 }

@@ -7,7 +7,7 @@
 #include "analyzers/diffusion/diffusion.h"
 
 struct story {
-    struct diffusion *diffusion;
+    struct store *store;
     uint64_t event_count;
 };
 

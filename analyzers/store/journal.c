@@ -1,4 +1,4 @@
-#include "analyzers/diffusion/journal.h"
+#include "analyzers/store/journal.h"
 
 #include "base/alloc.h"
 #include "base/cursor.h"
