@@ -11,7 +11,7 @@ struct access_request {
     enum segment_register segment;
     unsigned size;
     enum access access;
-    bool is_aligned;
+    unsigned alignment; /* 0 if any will do */
 };
 
 static void emit_sum(struct translation *t, const struct memory_operand *memory, unsigned reg,
@@ -97,8 +97,8 @@ static void emit_lookup(struct translation *t, struct access_request request, ui
     const uint8_t *misaligned = t->cold->at;
     emit_thunk_call(t->cold, t->engine->thunks.access, record);
 
-    if (request.is_aligned) {
-        asm_test_byte(t->hot, rm_register(HOST_ADDRESS), request.size - 1);
+    if (request.alignment) {
+        asm_test_byte(t->hot, rm_register(HOST_ADDRESS), request.alignment - 1);
         asm_jump(t->hot, IF_NOT_EQUAL, misaligned);
     }
     asm_rotate_right(t->hot, 4, HOST_TEMP, rm_register(HOST_ADDRESS),
@@ -121,7 +121,7 @@ static void emit_translation(struct translation *t, struct access_request reques
     site->size = request.size;
     site->access = request.access;
     site->segment = request.segment;
-    site->is_aligned = request.is_aligned;
+    site->is_aligned = request.alignment;
     site->sharing = *t->sharing;
 
     flags_release_host(t);
@@ -132,6 +132,7 @@ static void emit_translation(struct translation *t, struct access_request reques
     if (t->sharing->role == LEADS_GROUP) {
         request.size = t->sharing->span;
         request.access = t->sharing->access;
+        request.alignment = t->sharing->is_aligned ? SHARED_ALIGNMENT : 0;
     }
     emit_segment(t, request.segment);
     emit_lookup(t, request, record);
@@ -165,7 +166,7 @@ static struct access_request operand_request(const struct insn *insn)
     return (struct access_request){.segment = insn->memory.segment,
                                    .size = operand->size,
                                    .access = operand->access | extra,
-                                   .is_aligned = insn->is_aligned};
+                                   .alignment = insn->is_aligned ? operand->size : 0};
 }
 
 struct rm emit_operand_access(struct translation *t)

@@ -71,6 +71,7 @@ static void *try_span(struct engine *engine, const struct access_site *site, gva
 {
     const struct sharing *sharing = &site->sharing;
     if (sharing->span > page_remaining(start) ||
+        (sharing->is_aligned && start % SHARED_ALIGNMENT) ||
         !try_access(engine, site, start + sharing->offset)) {
         return NULL;
     }

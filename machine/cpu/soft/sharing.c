@@ -2,27 +2,35 @@
 
 #include "machine/cpu/soft/code_cache.h"
 
-#include <string.h>
-
 #define SLOT_SIZE 8
 #define NO_GROUP UINT8_MAX
 
 /* Leaves room to add a span to a displacement. */
-#define MAX_DISPLACEMENT (INT32_MAX - MAX_SHARED_SPAN)
+#define MAX_DISPLACEMENT (INT32_MAX - 2 * MAX_SHARED_SPAN)
 
-/* What an address can be relative to: a general register, or one of these. */
+/* Names for values that are not known until the block runs. Each new value gets the next number. */
 enum {
-    ANCHOR_CODE = GPR_COUNT,
-    ANCHOR_ZERO,
-    ANCHOR_COUNT,
+    ORIGIN_ZERO,
+    ORIGIN_CODE,
+    ORIGIN_FIRST_REGISTER,
 };
 
+/* A register's value, as a known distance from an unknown one. */
+struct value {
+    unsigned origin;
+    int64_t distance;
+};
+
+/* The bytes from base + index * scale + start. */
 struct reference {
-    unsigned anchor;
+    unsigned base;
+    unsigned index;
+    unsigned scale;
     enum segment_register segment;
     int64_t start;
     unsigned size;
     enum access access;
+    bool is_aligned; /* `start` must give a multiple of SHARED_ALIGNMENT */
 };
 
 struct group {
@@ -32,106 +40,178 @@ struct group {
 };
 
 struct planner {
-    int64_t drift[ANCHOR_COUNT]; /* how far each anchor has moved */
-    uint8_t open[ANCHOR_COUNT];  /* the leader of the group that may still grow */
+    struct value registers[GPR_COUNT];
+    unsigned next_origin;
+    int64_t next_rip; /* from ORIGIN_CODE */
     unsigned branches;
+    uint8_t open[MAX_BLOCK_INSTRUCTIONS]; /* the leaders of the groups that may still grow */
+    unsigned open_count;
     struct group groups[MAX_BLOCK_INSTRUCTIONS]; /* by leader */
     int64_t starts[MAX_BLOCK_INSTRUCTIONS];
 };
 
-static bool describe_operand(const struct insn *insn, const struct operand *operand,
-                             struct reference *reference)
+/* `reg` may also be BASE_RIP or NO_REGISTER. */
+static struct value value_of(const struct planner *planner, unsigned reg)
+{
+    if (reg == BASE_RIP) {
+        return (struct value){ORIGIN_CODE, planner->next_rip};
+    }
+    return reg == NO_REGISTER ? (struct value){ORIGIN_ZERO, 0} : planner->registers[reg];
+}
+
+static bool describe_operand(const struct planner *planner, const struct insn *insn,
+                             const struct operand *operand, struct reference *reference)
 {
     const struct memory_operand *memory = &insn->memory;
     bool has_two_accesses = insn->form == FORM_PUSH || insn->form == FORM_CALL;
-    bool is_indexed = memory->index != NO_REGISTER ||
-                      (insn->form == FORM_BIT_TEST && insn->operands[1].kind == OPERAND_GPR);
-    if (insn->form == FORM_NOP || insn->form == FORM_ADDRESS || has_two_accesses || is_indexed ||
-        insn->is_aligned || insn->address_size != 8 || memory->displacement > MAX_DISPLACEMENT ||
+    bool has_bit_offset = insn->form == FORM_BIT_TEST && insn->operands[1].kind == OPERAND_GPR;
+    if (insn->form == FORM_NOP || insn->form == FORM_ADDRESS || has_two_accesses ||
+        has_bit_offset || (insn->is_aligned && operand->size != SHARED_ALIGNMENT) ||
+        insn->address_size != 8 || memory->displacement > MAX_DISPLACEMENT ||
         memory->displacement < -MAX_DISPLACEMENT) {
         return false;
     }
     bool has_segment_base = memory->segment == SEG_FS || memory->segment == SEG_GS;
-    *reference = (struct reference){memory->base, has_segment_base ? memory->segment : SEG_DS,
-                                    memory->displacement, operand->size, operand->access};
-    if (memory->base == BASE_RIP || memory->base == NO_REGISTER) {
-        reference->anchor = memory->base == BASE_RIP ? ANCHOR_CODE : ANCHOR_ZERO;
-    }
+    struct value base = value_of(planner, memory->base);
+    struct value index = value_of(planner, memory->index);
+    *reference = (struct reference){
+        .base = base.origin,
+        .index = index.origin,
+        .scale = memory->scale,
+        .segment = has_segment_base ? memory->segment : SEG_DS,
+        .start = base.distance + index.distance * memory->scale + memory->displacement,
+        .size = operand->size,
+        .access = operand->access,
+        .is_aligned = insn->is_aligned,
+    };
     return true;
 }
 
-/* False unless the instruction makes exactly one access, at a fixed distance from an anchor. */
-static bool describe(const struct insn *insn, struct reference *reference)
+/* False unless the instruction makes exactly one access, of a kind that can be shared. */
+static bool describe(const struct planner *planner, const struct insn *insn,
+                     struct reference *reference)
 {
     const struct operand *operand = insn_memory_operand(insn);
     if (operand) {
-        return describe_operand(insn, operand, reference);
+        return describe_operand(planner, insn, operand, reference);
     }
     bool pushes = insn->form == FORM_PUSH || insn->form == FORM_CALL;
-    *reference =
-        (struct reference){insn->form == FORM_LEAVE ? RBP : RSP, SEG_DS, pushes ? -SLOT_SIZE : 0,
-                           SLOT_SIZE, pushes ? ACCESS_WRITE : ACCESS_READ};
+    struct value pointer = planner->registers[insn->form == FORM_LEAVE ? RBP : RSP];
+    *reference = (struct reference){.base = pointer.origin,
+                                    .index = ORIGIN_ZERO,
+                                    .scale = 1,
+                                    .segment = SEG_DS,
+                                    .start = pointer.distance - (pushes ? SLOT_SIZE : 0),
+                                    .size = SLOT_SIZE,
+                                    .access = pushes ? ACCESS_WRITE : ACCESS_READ};
     return pushes || insn->form == FORM_POP || insn->form == FORM_RETURN ||
            insn->form == FORM_LEAVE;
 }
 
-static bool join(struct group *group, const struct reference *reference, unsigned branches)
+/* Widens `span` to cover `reference` too, unless that would be too wide or never aligned. */
+static bool widen(struct reference *span, const struct reference *reference)
 {
-    struct reference *span = &group->span;
+    if (span->is_aligned && reference->is_aligned &&
+        (span->start - reference->start) % SHARED_ALIGNMENT) {
+        return false;
+    }
     int64_t span_end = span->start + span->size;
     int64_t end = reference->start + reference->size;
     int64_t low = reference->start < span->start ? reference->start : span->start;
     int64_t high = end > span_end ? end : span_end;
-    /* A store that may never run must not make a read-only page fail the lookup every time. */
-    bool adds_doubtful_store = (reference->access & ~span->access & ACCESS_WRITE) &&
-                               branches != group->branches && span->anchor != RSP;
-    if (reference->segment != span->segment || high - low > MAX_SHARED_SPAN ||
-        adds_doubtful_store) {
+    if (span->is_aligned || reference->is_aligned) {
+        int64_t aligned = span->is_aligned ? span->start : reference->start;
+        low = aligned - (int64_t)align_up(aligned - low, SHARED_ALIGNMENT);
+    }
+    if (high - low > MAX_SHARED_SPAN) {
         return false;
     }
     span->start = low;
     span->size = high - low;
     span->access |= reference->access;
+    span->is_aligned |= reference->is_aligned;
     return true;
 }
 
-/* Returns the leader of the group that the access is now in. */
-static unsigned place(struct planner *planner, unsigned index, struct reference reference)
+static bool join(const struct planner *planner, struct group *group,
+                 const struct reference *reference)
 {
-    reference.start += planner->drift[reference.anchor];
-    planner->starts[index] = reference.start;
-    uint8_t *leader = &planner->open[reference.anchor];
-    if (*leader == NO_GROUP || !join(&planner->groups[*leader], &reference, planner->branches)) {
-        *leader = index;
-        planner->groups[index] = (struct group){.span = reference, .branches = planner->branches};
-    }
-    planner->groups[*leader].last = index;
-    return *leader;
-}
-
-/* Whether all that the instruction does to registers is to add a constant to its first operand. */
-static bool adds_constant(const struct insn *insn, int64_t *constant)
-{
-    bool is_add = insn->mnemonic == ZYDIS_MNEMONIC_ADD;
-    if ((!is_add && insn->mnemonic != ZYDIS_MNEMONIC_SUB) || insn->operand_size != 8 ||
-        insn->operands[0].kind != OPERAND_GPR || insn->operands[1].kind != OPERAND_IMMEDIATE) {
+    struct reference *span = &group->span;
+    if (reference->base != span->base || reference->index != span->index ||
+        reference->scale != span->scale || reference->segment != span->segment) {
         return false;
     }
-    int64_t value = sign_extend(insn->immediate[0], insn->encoding.immediate_size);
-    *constant = is_add ? value : -value;
-    return true;
+    /* A store that may never run must not make a read-only page fail the lookup every time. */
+    bool adds_doubtful_store = (reference->access & ~span->access & ACCESS_WRITE) &&
+                               planner->branches != group->branches &&
+                               span->base != planner->registers[RSP].origin;
+    return !adds_doubtful_store && widen(span, reference);
+}
+
+/* Returns the leader of the group that the access of instruction `index` is now in. */
+static unsigned place(struct planner *planner, unsigned index, const struct reference *reference)
+{
+    planner->starts[index] = reference->start;
+    for (unsigned i = planner->open_count; i-- > 0;) {
+        struct group *group = &planner->groups[planner->open[i]];
+        if (join(planner, group, reference)) {
+            group->last = index;
+            return planner->open[i];
+        }
+    }
+    planner->groups[index] = (struct group){*reference, index, planner->branches};
+    planner->open[planner->open_count++] = index;
+    return index;
+}
+
+/* Whether all that it does to registers is to give its first operand a known value. */
+static bool find_result(const struct planner *planner, const struct insn *insn,
+                        struct value *result)
+{
+    const struct operand *source = &insn->operands[1];
+    if (insn->operand_size != 8 || insn->operands[0].kind != OPERAND_GPR) {
+        return false;
+    }
+    switch (insn->mnemonic) {
+    case ZYDIS_MNEMONIC_MOV:
+        *result = value_of(planner, source->kind == OPERAND_GPR ? source->reg : NO_REGISTER);
+        return source->kind == OPERAND_GPR;
+    case ZYDIS_MNEMONIC_LEA:
+        *result = value_of(planner, insn->memory.base);
+        result->distance += insn->memory.displacement;
+        return insn->address_size == 8 && insn->memory.index == NO_REGISTER;
+    case ZYDIS_MNEMONIC_ADD:
+    case ZYDIS_MNEMONIC_SUB: {
+        if (source->kind != OPERAND_IMMEDIATE) {
+            return false;
+        }
+        int64_t constant = sign_extend(insn->immediate[0], insn->encoding.immediate_size);
+        *result = planner->registers[insn->operands[0].reg];
+        result->distance += insn->mnemonic == ZYDIS_MNEMONIC_ADD ? constant : -constant;
+        return true;
+    }
+    default:
+        return false;
+    }
+}
+
+static void forget_registers(struct planner *planner, unsigned registers)
+{
+    for (; registers; registers &= registers - 1) {
+        planner->registers[__builtin_ctz(registers)] = (struct value){planner->next_origin++, 0};
+    }
 }
 
 static void follow_registers(struct planner *planner, const struct insn *insn)
 {
-    int64_t constant;
-    if (adds_constant(insn, &constant)) {
-        planner->drift[insn->operands[0].reg] += constant;
+    struct value result;
+    if (find_result(planner, insn, &result)) {
+        planner->registers[insn->operands[0].reg] = result;
         return;
     }
     unsigned changed = insn->hidden_registers;
     if (insn->form == FORM_PUSH || insn->form == FORM_POP) {
-        planner->drift[RSP] += insn->form == FORM_PUSH ? -SLOT_SIZE : SLOT_SIZE;
+        planner->registers[RSP].distance += insn->form == FORM_PUSH ? -SLOT_SIZE : SLOT_SIZE;
         changed = 0;
     }
     for (unsigned i = 0; i < insn->operand_count; i++) {
@@ -140,9 +220,15 @@ static void follow_registers(struct planner *planner, const struct insn *insn)
             changed |= BIT(operand->reg);
         }
     }
-    for (; changed; changed &= changed - 1) {
-        planner->open[__builtin_ctz(changed)] = NO_GROUP;
-    }
+    forget_registers(planner, changed);
+}
+
+/* Ends all groups, after code that may have changed any register, mapping or right of access. */
+static void start_afresh(struct planner *planner)
+{
+    planner->open_count = 0;
+    planner->next_origin = ORIGIN_FIRST_REGISTER;
+    forget_registers(planner, BIT(GPR_COUNT) - 1);
 }
 
 /* Claims a slot from instruction `first` to `last`. Returns SPAN_SLOTS if all are busy. */
@@ -177,6 +263,7 @@ static void assign_roles(const struct planner *planner, unsigned count, struct s
         sharing[i].offset = planner->starts[i] - group->span.start;
         sharing[i].span = group->span.size;
         sharing[i].access = group->span.access;
+        sharing[i].is_aligned = group->span.is_aligned;
         open_until = max_u64(open_until, group->last);
     }
 }
@@ -185,22 +272,23 @@ void sharing_plan(const struct insn *insns, insn_handler *const *handlers, unsig
                   struct sharing *sharing)
 {
     struct planner planner;
-    memset(planner.drift, 0, sizeof(planner.drift));
-    memset(planner.open, NO_GROUP, sizeof(planner.open));
+    start_afresh(&planner);
+    planner.next_rip = 0;
     planner.branches = 0;
     for (unsigned i = 0; i < count; i++) {
+        const struct insn *insn = &insns[i];
         struct reference reference;
         sharing[i] = (struct sharing){.leader = NO_GROUP};
-        planner.drift[ANCHOR_CODE] += insns[i].length;
-        if (!handlers[i] && describe(&insns[i], &reference)) {
-            sharing[i].leader = place(&planner, i, reference);
+        planner.next_rip += insn->length;
+        if (!handlers[i] && describe(&planner, insn, &reference)) {
+            sharing[i].leader = place(&planner, i, &reference);
         }
-        if (handlers[i] || insn_changes_ac(&insns[i]) || insns[i].form == FORM_CALL) {
-            /* It may change a mapping, or the right to use one. */
-            memset(planner.open, NO_GROUP, sizeof(planner.open));
+        if (handlers[i] || insn_changes_ac(insn) || insn->form == FORM_CALL) {
+            start_afresh(&planner);
+        } else {
+            follow_registers(&planner, insn);
         }
-        follow_registers(&planner, &insns[i]);
-        planner.branches += insns[i].form == FORM_JUMP_IF;
+        planner.branches += insn->form == FORM_JUMP_IF;
     }
     assign_roles(&planner, count, sharing);
 }

@@ -1,6 +1,6 @@
 /*
  * Finds the memory accesses of a block that can share one TLB lookup: those at nearby, known
- * distances from the same base register, such as a function's pushes or a struct's fields.
+ * distances from one address, such as a function's pushes or a struct's fields.
  *
  * The first access of such a group looks up the whole span. If that is not plain RAM within one
  * page, the engine carries on in a translation of the same code that shares nothing. So the later
@@ -11,6 +11,7 @@
 #include "machine/cpu/emulate/emulate.h"
 
 #define MAX_SHARED_SPAN 128
+#define SHARED_ALIGNMENT 16
 #define SPAN_SLOTS 8
 
 enum sharing_role {
@@ -27,6 +28,7 @@ struct sharing {
     uint8_t offset; /* of this access in the span */
     uint8_t span;
     uint8_t access;       /* enum access, of the whole group */
+    bool is_aligned;      /* the span must start at a multiple of SHARED_ALIGNMENT */
     bool is_inside_group; /* it lies between the first and the last access of some group */
 };
 
