@@ -240,15 +240,10 @@ void emit_jump_if(struct translation *t)
 
 void emit_fall_through(struct translation *t)
 {
-    struct assembler *a = t->hot;
     flags_release_host(t);
-    asm_load_constant(a, HOST_TEMP, 0);
-    asm_alu(a, ALU_CMP, 8, HOST_BUDGET, FRAME(steps_budget));
-    asm_move_if(a, IF_EQUAL, 8, HOST_TEMP, FRAME(steps));
-    asm_alu_constant(a, ALU_ADD, 8, rm_register(HOST_TEMP), (int32_t)t->steps);
-    asm_store(a, 8, FRAME(steps), HOST_TEMP);
-    asm_store(a, 8, FRAME(steps_budget), HOST_BUDGET);
+    asm_load_constant(t->hot, HOST_TEMP, t->steps);
+    emit_carry_steps(t);
     /* Makes up for the count that is taken on arrival. */
-    asm_increment(a, HOST_BUDGET);
+    asm_increment(t->hot, HOST_BUDGET);
     emit_link(t, ALWAYS, t->rip);
 }

@@ -78,15 +78,39 @@ void emit_count(struct translation *t, gva_t address)
     t->flags.in_host = false;
 }
 
+void emit_carry_steps(struct translation *t)
+{
+    struct assembler *a = t->hot;
+    asm_load_constant(a, HOST_ADDRESS, 0);
+    asm_alu(a, ALU_CMP, 8, HOST_BUDGET, FRAME(steps_budget));
+    asm_move_if(a, IF_EQUAL, 8, HOST_ADDRESS, FRAME(steps));
+    asm_alu(a, ALU_ADD, 8, HOST_ADDRESS, rm_register(HOST_TEMP));
+    asm_store(a, 8, FRAME(steps), HOST_ADDRESS);
+    asm_store(a, 8, FRAME(steps_budget), HOST_BUDGET);
+}
+
+/* Takes over from the middle of another block of the page, at the site that HOST_TEMP names. */
+static void emit_detour_entry(struct translation *t)
+{
+    asm_lea(t->hot, 8, HOST_ADDRESS, rm_near((uintptr_t)t->engine->cache.records.start));
+    asm_zero_extend(t->hot, 1, HOST_TEMP,
+                    rm_indexed(HOST_ADDRESS, HOST_TEMP, 1, offsetof(struct site, steps)));
+    emit_carry_steps(t);
+}
+
 void emit_entries(struct translation *t, struct block *block)
 {
     const struct thunks *thunks = &t->engine->thunks;
-    /* Only the engine enters these. */
-    if (block->mode & (MODE_STEP | MODE_UNSHARED)) {
+    if (block->mode & MODE_STEP) {
         block->body = t->hot->at;
         return;
     }
     block->checked_entry = t->hot->at;
+    if (block->mode & MODE_UNSHARED) {
+        emit_detour_entry(t);
+        block->body = t->hot->at;
+        return;
+    }
     if (t->is_relocatable) {
         emit_relocatable_check(t, t->rip, thunks->leave_at_address);
     } else {

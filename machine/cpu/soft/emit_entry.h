@@ -9,7 +9,10 @@
 
 #include "machine/cpu/soft/translation.h"
 
-/* Emits the three entries of `block`, whose keys and address are set. */
+/*
+ * Emits the entries of `block`, whose keys and address are set. A stepped block has only a body.
+ * One that shares nothing has no counted entry, and its checked entry is for a leader's detour.
+ */
 void emit_entries(struct translation *t, struct block *block);
 
 /*
@@ -17,6 +20,9 @@ void emit_entries(struct translation *t, struct block *block);
  * after the current one, and otherwise jumps to `held` with the target as it was.
  */
 void emit_return_entry(struct translation *t);
+
+/* Adds HOST_TEMP to the STEPS that the next block starts from. The flags must be released. */
+void emit_carry_steps(struct translation *t);
 
 /* Counts a branch to `address`, which is in the block's page. The flags must be saved. */
 void emit_count(struct translation *t, gva_t address);

@@ -83,6 +83,23 @@ static struct rm entry_field(const struct translation *t, size_t field)
     return rm_indexed(HOST_FRAME, HOST_TEMP, 1, (int32_t)(table + field));
 }
 
+/* A span often crosses a page. The engine then links the detour, and C is not called again. */
+static void emit_span_miss(struct translation *t, uint32_t record)
+{
+    struct assembler *a = t->cold;
+    struct code_cache *cache = &t->engine->cache;
+    asm_load(a, 4, HOST_TEMP, rm_register(HOST_ADDRESS));
+    asm_alu_constant(a, ALU_AND, 4, rm_register(HOST_TEMP), GUEST_PAGE_SIZE - 1);
+    asm_alu_constant(a, ALU_CMP, 4, rm_register(HOST_TEMP), GUEST_PAGE_SIZE - t->sharing->span);
+    asm_load_constant(a, HOST_TEMP, record);
+    struct jump detour = asm_jump(a, IF_ABOVE, NULL);
+    asm_set_target(detour, a->at);
+    asm_call(a, t->engine->thunks.access);
+
+    struct access_site *site = code_cache_record(cache, record);
+    site->detour = detour.displacement - cache->memory;
+}
+
 /*
  * Subtracting the tag leaves the offset in the page, or something huge if the entry is for another
  * page. So one comparison catches both a miss and an operand that runs into the next page.
@@ -95,7 +112,11 @@ static void emit_lookup(struct translation *t, struct access_request request, ui
     const uint8_t *miss = t->cold->at;
     asm_alu(t->cold, ALU_ADD, 8, HOST_ADDRESS, tag);
     const uint8_t *misaligned = t->cold->at;
-    emit_thunk_call(t->cold, t->engine->thunks.access, record);
+    if (t->sharing->role == LEADS_GROUP) {
+        emit_span_miss(t, record);
+    } else {
+        emit_thunk_call(t->cold, t->engine->thunks.access, record);
+    }
 
     if (request.alignment) {
         asm_test_byte(t->hot, rm_register(HOST_ADDRESS), request.alignment - 1);

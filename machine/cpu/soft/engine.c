@@ -254,6 +254,15 @@ static void chain(struct engine *engine, const struct block *block)
     }
 }
 
+/* Lets the leader that just left go straight to `block` whenever its span crosses a page. */
+static void chain_detour(struct engine *engine, const struct block *block)
+{
+    if (engine->exit_link) {
+        const struct access_site *site = code_cache_record(&engine->cache, engine->exit_link);
+        asm_set_target((struct jump){engine->cache.memory + site->detour}, block->checked_entry);
+    }
+}
+
 bool engine_run(struct cpu *cpu, uint64_t branch_limit)
 {
     struct engine *engine = engine_of(cpu);
@@ -269,6 +278,7 @@ bool engine_run(struct cpu *cpu, uint64_t branch_limit)
         execute(engine, block, branch_limit - cpu->position.branches);
         if (engine->leave == LEAVE_TO_UNSHARE) {
             block = find_block(engine, mode_of(cpu) | MODE_UNSHARED);
+            chain_detour(engine, block);
             continue;
         }
         if (engine->leave != LEAVE_AT_ADDRESS) {

@@ -71,6 +71,7 @@ struct access_site {
     uint8_t segment;
     bool is_aligned;
     struct sharing sharing;
+    uint32_t detour; /* of a leader: where its jump for a span across pages is, in the cache */
 };
 
 struct unit_site {
@@ -147,7 +148,7 @@ struct engine {
     uint64_t steps;
     uint64_t steps_budget;
     gva_t exit_address;
-    uint32_t exit_link;
+    uint32_t exit_link;      /* 0, a link's record or, after LEAVE_TO_UNSHARE, a leader's site */
     bool has_vectors_loaded; /* translated code has the guest's ymm registers and MXCSR */
     uint32_t host_mxcsr;
     void *host_stack;

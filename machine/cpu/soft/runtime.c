@@ -126,6 +126,7 @@ void *runtime_access(struct engine *engine, uint32_t record, uint64_t value)
         return leave_before(engine, &site->site, LEAVE_TO_STEP);
     }
     if (!host || (site->sharing.is_inside_group && engine->mmu.tlb.epoch != epoch)) {
+        engine->exit_link = leads_group ? record : 0;
         return leave_before(engine, &site->site, LEAVE_TO_UNSHARE);
     }
     return host;

@@ -127,3 +127,52 @@ CASE(aligned_vector_after_a_smaller_access)
     EXPECT(rcx, 48)
     END_REPEAT
     DONE
+
+/* Two ways into the same accesses, which cross a page in every other turn. */
+CASE_IN_EACH_WINDOW(position_and_flags_after_accesses_that_cross_a_page)
+    mov qword ptr [WINDOW_PTE(1)], FRAME(5) | OPEN
+    mov qword ptr [FRAME(0) + PAGE - 16], 1
+    mov qword ptr [FRAME(0) + PAGE - 8], 2
+    mov qword ptr [FRAME(5)], 3
+    REPEAT(12)
+    mov ecx, r13d
+    and ecx, 1
+    lea rbx, [r15 + rcx * 8 + PAGE - 16]
+    mov ebp, r13d
+    and ebp, 2
+    MARK
+    cmp ebp, 1
+    jc 1f
+    nop
+    nop
+1:  mov rsi, [rbx]
+    mov rdi, [rbx + 8]
+    setc dl
+    out PORT_LATCH, al
+    add ebp, 3
+    EXPECT_LATCHED(1, rbp)
+    inc ecx
+    EXPECT(rsi, rcx)
+    inc ecx
+    EXPECT(rdi, rcx)
+    cmp ebp, 3
+    sete cl
+    EXPECT_BITS(rdx, 0xff, rcx)
+    END_REPEAT
+    DONE
+
+CASE(second_page_of_nearby_stores_is_unmapped_later)
+    lea rbx, [r15 + PAGE - 8]
+    mov edx, 3
+    CATCH(3f)
+1:  mov [rbx], rdx
+2:  mov [rbx + 8], rdx
+    dec edx
+    jg 1b
+    mov qword ptr [WINDOW_PTE(1)], 0
+    jz 1b
+    UNREACHED
+3:  EXPECT_EVENT(PAGE_FAULT, PF_WRITE, offset 2b)
+    EXPECT([rbx], 0)
+    EXPECT([FRAME(1)], 1)
+    DONE
