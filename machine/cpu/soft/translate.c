@@ -14,7 +14,7 @@
 #include <assert.h>
 #include <string.h>
 
-/* A block runs on past conditional branches until it is this long. */
+/* A block runs on past conditional branches and calls until it is this long. */
 #define SUPERBLOCK_INSTRUCTIONS 24
 
 struct plan {
