@@ -202,8 +202,7 @@ static void emit_cold_return(struct translation *t, int32_t popped)
     emit_jump_miss(t, miss, probe);
 }
 
-/* The return cache is only a guess. Where it lands checks it, and comes back here if it is wrong.
- */
+/* The return cache only guesses. The landing checks, and comes back here if the guess is wrong. */
 void emit_return(struct translation *t)
 {
     struct assembler *a = t->hot;
