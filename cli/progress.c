@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
-#define BRANCHES_PER_CHECK (UINT64_C(1) << 22)
+#define BRANCHES_PER_CHECK (UINT64_C(1) << 25)
 #define UPDATE_INTERVAL (NS_PER_SECOND / 4)
 #define ERASE_LINE "\r\033[K"
 

@@ -12,8 +12,8 @@
 #include <stdio.h>
 #include <unistd.h>
 
-/* Often enough that a reader of the console sees no delay. */
-#define BRANCHES_PER_FLUSH (UINT64_C(1) << 22)
+/* Often enough that a reader of the console sees no delay, and no more: each costs an exit. */
+#define BRANCHES_PER_FLUSH (UINT64_C(1) << 25)
 
 struct starting_point {
     struct replay_target target;

@@ -4,6 +4,11 @@
 #include <string.h>
 #include <xxhash.h>
 
+/* The same digests, by the widest vectors that the host has. */
+#if __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
+
 static uint64_t roll(uint64_t digest, uint64_t value)
 {
     return XXH3_64bits_withSeed(&value, sizeof(value), digest);
