@@ -8,6 +8,7 @@
 #define CONTROL_C 3
 #define END_OF_INPUT (-1)
 #define KEEP_ALIVE_NS (NS_PER_SECOND / 2)
+#define GREETING "qSupported"
 #define PRINT_CHUNK KIB
 
 void link_free(struct link *link)
@@ -94,6 +95,16 @@ static bool take_frame(struct link *link, struct buffer *payload)
     return high >= 0 && low >= 0 && high * 16 + low == sum;
 }
 
+/* While a slow start keeps gdb waiting, it repeats its first packet, and expects one reply. */
+static bool is_greeting_repeated(const struct link *link, const struct buffer *payload)
+{
+    const uint8_t *next = link->input + link->input_start;
+    size_t size = strlen(GREETING);
+    bool has_replied = link->frame.size != 0;
+    return !has_replied && payload->size >= size && memcmp(payload->data, GREETING, size) == 0 &&
+           link->input_end - link->input_start > size && memcmp(next, "$" GREETING, size + 1) == 0;
+}
+
 bool link_receive(struct link *link, struct buffer *payload)
 {
     while (peek_byte(link) != END_OF_INPUT) {
@@ -102,6 +113,9 @@ bool link_receive(struct link *link, struct buffer *payload)
             continue;
         }
         bool is_sound = take_frame(link, payload);
+        if (is_greeting_repeated(link, payload)) {
+            continue;
+        }
         if (!link->omits_acks) {
             send_bytes(link, is_sound ? "+" : "-", 1);
         }

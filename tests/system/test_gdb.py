@@ -287,6 +287,12 @@ def test_the_console_is_shown_only_going_forwards(bare):
         assert server.finish().text.endswith(f"{address}\n$!")
 
 
+def test_gdb_outwaits_a_slow_start(bare):
+    """After two seconds it repeats its first packet."""
+    [where] = run_gdb(pipe_to(bare.path).replace("exec", "sleep 2.5; exec", 1), [WHERE])
+    assert position_in(where) == (0, 0)
+
+
 def test_a_pipe_carries_no_console(bare):
     reply = subprocess.run(
         ["sh", "-c", "(printf '$c#63'; cat) | " + pipe_to(bare.path)[2:]],
