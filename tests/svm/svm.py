@@ -68,11 +68,11 @@ def linux_check(directory: Path) -> Check:
         "rm -f /tmp/linux.rec",
         f"{shlex.join(record)} --engine kvm </dev/null >/tmp/console",
         f"grep '{WORKLOAD_OUTPUT}' /tmp/console",
-        f"{shlex.quote(RECOUNT)} info /tmp/linux.rec",
+        f"{shlex.quote(RECOUNT)} info /tmp/linux.rec | grep -E 'soft, [0-9.]*[1-9][0-9.]*% in kvm'",
     ]
-    for engine in ("kvm", "soft"):
+    for engine in ("soft", "kvm"):
         replay = shlex.join([RECOUNT, "replay", "/tmp/linux.rec", "--engine", engine])
-        steps += [f"{replay} >/tmp/replayed", "cmp /tmp/console /tmp/replayed"]
+        steps += [f"time {replay} >/tmp/replayed", "cmp /tmp/console /tmp/replayed"]
     files = {str(path): path for path in (images.kernel, images.initrd)}
     return Check("linux", RECOUNT, " && ".join(steps), files)
 
