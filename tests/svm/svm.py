@@ -20,6 +20,7 @@ from guestkit.tools import GuestError, exit_on_failure, run_tool
 
 BUILD = Path(__file__).resolve().parents[2] / "build"
 RECOUNT = str(BUILD / "recount")
+TEST_DATA = {"cpu_behaviour": [BUILD / "tests/cpu/behaviour/behaviour_guest"]}
 TIMEOUT_SECONDS = 3600
 NESTED_PAGING = {"nested": 1, "shadow": 0}
 
@@ -56,7 +57,8 @@ def unit_checks(pattern: str) -> list[Check]:
             raise GuestError(f"{test['name']} has not been built")
         properties = {entry["name"]: entry["value"] for entry in test["properties"]}
         command = ["env", *properties.get("ENVIRONMENT", []), *test["command"]]
-        checks.append(Check(test["name"], test["command"][0], shlex.join(command)))
+        files = {str(path): path for path in TEST_DATA.get(test["name"], [])}
+        checks.append(Check(test["name"], test["command"][0], shlex.join(command), files))
     return checks
 
 
