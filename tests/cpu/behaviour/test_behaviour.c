@@ -13,6 +13,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 
 #define HALF_SIZE BIT(47)
 /* Going to every position from the start takes quadratic time, so only some programs do. */
@@ -292,6 +293,8 @@ static void kvm_took_part(void **state)
 
 int main(int argc, char **argv)
 {
+    /* With thousands of short-lived CPUs, clearing huge pages would take most of the time. */
+    prctl(PR_SET_THP_DISABLE, 1L, 0L, 0L, 0L);
     struct image image;
     image_load(&image);
     struct kvm_tally kvm = {.obstacle = try_kvm(&image)};
