@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "base/pages.h"
-#include "base/pages.h"
 #include "machine/kvm/vm_descriptors.h"
 #include "machine/kvm/vm_device.h"
 #include "machine/kvm/vm_tables.h"
