@@ -31,5 +31,5 @@ recount_layer(proto
 target_include_directories(proto SYSTEM PUBLIC ${generated})
 target_link_libraries(proto
   PUBLIC base PkgConfig::PROTOBUF_C
-  PRIVATE PkgConfig::SODIUM PkgConfig::XXHASH PkgConfig::ZSTD
+  PRIVATE PkgConfig::SODIUM PkgConfig::XXHASH PkgConfig::ZSTD Threads::Threads
 )

@@ -30,7 +30,18 @@ void chunk_writer_discard(struct chunk_writer *writer);
 struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
                           const ProtobufCMessage *message) MUST_CHECK;
 
-/* The same for a message that is encoded already: the payload of another file's chunk. */
+/* Makes payloads, so that several threads can prepare chunks for one writer. Zeroed, it is ready. */
+struct chunk_encoder {
+    struct ZSTD_CCtx_s *compressor;
+    struct buffer message;
+    struct buffer payload; /* the latest */
+};
+
+struct error *chunk_encode(struct chunk_encoder *encoder, const struct chunk_writer *writer,
+                           chunk_kind kind, const ProtobufCMessage *message) MUST_CHECK;
+void chunk_encoder_free(struct chunk_encoder *encoder);
+
+/* As chunk_write(), for a payload: an encoder's, or that of another file's chunk. */
 struct error *chunk_copy(struct chunk_writer *writer, chunk_kind kind,
                          const struct buffer *payload) MUST_CHECK;
 

@@ -19,8 +19,7 @@ struct chunk_writer {
     int fd;
     uint64_t size;
     struct link link;
-    ZSTD_CCtx *compressor;
-    struct buffer message;
+    struct chunk_encoder encoder;
     struct buffer chunk;
 };
 
@@ -61,9 +60,7 @@ struct error *chunk_writer_create(const char *path, struct chunk_writer **writer
     created->path = alloc_string(path);
     created->fd = fd;
     created->link = preamble.link;
-    created->compressor = ZSTD_createCCtx();
-    error = created->compressor ? append(created, &preamble, sizeof(preamble))
-                                : error_from_errno(ENOMEM, "cannot write %s", path);
+    error = append(created, &preamble, sizeof(preamble));
     if (error) {
         chunk_writer_discard(created);
         return error;
@@ -76,8 +73,7 @@ void chunk_writer_close(struct chunk_writer *writer)
 {
     if (writer) {
         close(writer->fd);
-        ZSTD_freeCCtx(writer->compressor);
-        buffer_free(&writer->message);
+        chunk_encoder_free(&writer->encoder);
         buffer_free(&writer->chunk);
         free(writer->path);
         free(writer);
@@ -90,50 +86,59 @@ void chunk_writer_discard(struct chunk_writer *writer)
     chunk_writer_close(writer);
 }
 
-/* Room for a chunk's payload, with its header before it and its link after it. */
-static uint8_t *begin_chunk(struct chunk_writer *writer, size_t room)
-{
-    writer->chunk.size = 0;
-    return buffer_extend(&writer->chunk, sizeof(struct chunk_header) + room + LINK_SIZE) +
-           sizeof(struct chunk_header);
-}
-
-static struct error *finish_chunk(struct chunk_writer *writer, chunk_kind kind, size_t size)
-{
-    struct chunk_header header = {.kind = kind, .encoding = ENCODING_ZSTD, .size = size};
-    uint8_t *payload = writer->chunk.data + sizeof(header);
-    header.check = framing_header_check(&writer->link, &header);
-    writer->link = framing_link(&writer->link, &header, payload);
-    memcpy(writer->chunk.data, &header, sizeof(header));
-    memcpy(payload + size, &writer->link, LINK_SIZE);
-    return append(writer, writer->chunk.data, sizeof(header) + size + LINK_SIZE);
-}
-
-struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
-                          const ProtobufCMessage *message)
+struct error *chunk_encode(struct chunk_encoder *encoder, const struct chunk_writer *writer,
+                           chunk_kind kind, const ProtobufCMessage *message)
 {
     size_t message_size = protobuf_c_message_get_packed_size(message);
     if (message_size > CHUNK_MAX_MESSAGE_SIZE) {
         return error_from_errno(EMSGSIZE, "cannot write %s", writer->path);
     }
-    writer->message.size = 0;
-    protobuf_c_message_pack(message, buffer_extend(&writer->message, message_size));
+    if (!encoder->compressor) {
+        encoder->compressor = ZSTD_createCCtx();
+    }
+    if (!encoder->compressor) {
+        return error_from_errno(ENOMEM, "cannot write %s", writer->path);
+    }
+    encoder->message.size = 0;
+    protobuf_c_message_pack(message, buffer_extend(&encoder->message, message_size));
 
     size_t room = ZSTD_compressBound(message_size);
     int level = kind == RECOUNT__CHUNK_KIND__CHUNK_EVENTS ? EVENTS_LEVEL : IMAGE_LEVEL;
-    size_t size = ZSTD_compressCCtx(writer->compressor, begin_chunk(writer, room), room,
-                                    writer->message.data, message_size, level);
+    encoder->payload.size = 0;
+    size_t size = ZSTD_compressCCtx(encoder->compressor, buffer_extend(&encoder->payload, room),
+                                    room, encoder->message.data, message_size, level);
     if (ZSTD_isError(size)) {
         return error_new(ERROR_FAILED, "cannot compress %s: %s", writer->path,
                          ZSTD_getErrorName(size));
     }
-    return finish_chunk(writer, kind, size);
+    encoder->payload.size = size;
+    return NULL;
+}
+
+void chunk_encoder_free(struct chunk_encoder *encoder)
+{
+    ZSTD_freeCCtx(encoder->compressor);
+    buffer_free(&encoder->message);
+    buffer_free(&encoder->payload);
 }
 
 struct error *chunk_copy(struct chunk_writer *writer, chunk_kind kind, const struct buffer *payload)
 {
-    memcpy(begin_chunk(writer, payload->size), payload->data, payload->size);
-    return finish_chunk(writer, kind, payload->size);
+    struct chunk_header header = {.kind = kind, .encoding = ENCODING_ZSTD, .size = payload->size};
+    header.check = framing_header_check(&writer->link, &header);
+    writer->link = framing_link(&writer->link, &header, payload->data);
+    writer->chunk.size = 0;
+    buffer_append(&writer->chunk, &header, sizeof(header));
+    buffer_append(&writer->chunk, payload->data, payload->size);
+    buffer_append(&writer->chunk, &writer->link, LINK_SIZE);
+    return append(writer, writer->chunk.data, writer->chunk.size);
+}
+
+struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
+                          const ProtobufCMessage *message)
+{
+    struct error *error = chunk_encode(&writer->encoder, writer, kind, message);
+    return error ? error : chunk_copy(writer, kind, &writer->encoder.payload);
 }
 
 struct error *chunk_writer_sync(const struct chunk_writer *writer)

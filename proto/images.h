@@ -14,7 +14,10 @@ struct error *images_write_boot(struct chunk_writer *writer, chunk_kind kind, co
 /* Returns the first offset from `offset` on that may hold data, or the disk's size. */
 typedef uint64_t find_data_fn(void *context, uint64_t offset);
 
-/* Stores disk number `disk`, and its extents in `digest`. `find_data` gets `source`'s context. */
+/*
+ * Stores disk number `disk`, and its extents in `digest`. `find_data` gets `source`'s context.
+ * Several threads read `source` at once.
+ */
 struct error *images_write_disk(struct chunk_writer *writer, uint32_t disk,
                                 struct disk_source source, find_data_fn *find_data,
                                 struct disk_digest *digest) MUST_CHECK;
