@@ -8,6 +8,7 @@ target_sources(machine PRIVATE
   emit_integer.c
   emit_memory.c
   emit_registers.c
+  emit_shortcut.c
   emit_stack.c
   engine.c
   runtime.c

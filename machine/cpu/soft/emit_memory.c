@@ -100,15 +100,43 @@ static void emit_span_miss(struct translation *t, uint32_t record)
     site->detour = detour.displacement - cache->memory;
 }
 
+static struct rm entry_tag(const struct translation *t, enum access access)
+{
+    return entry_field(t, access & ACCESS_WRITE ? offsetof(struct tlb_entry, write_tag)
+                                                : offsetof(struct tlb_entry, read_tag));
+}
+
+static void emit_entry_selection(struct translation *t, unsigned address)
+{
+    asm_rotate_right(t->hot, 4, HOST_TEMP, rm_register(address),
+                     GUEST_PAGE_SHIFT - TLB_ENTRY_SHIFT);
+    asm_alu_constant(t->hot, ALU_AND, 4, rm_register(HOST_TEMP),
+                     (TLB_ENTRIES - 1) << TLB_ENTRY_SHIFT);
+}
+
+void emit_elements_lookup(struct translation *t, enum gpr pointer, enum access access,
+                          const uint8_t *miss)
+{
+    struct assembler *a = t->hot;
+    emit_entry_selection(t, host_register_of(pointer));
+    asm_load(a, 8, HOST_ADDRESS, rm_register(host_register_of(pointer)));
+    asm_alu(a, ALU_SUB, 8, HOST_ADDRESS, entry_tag(t, access));
+    asm_alu_constant(a, ALU_CMP, 8, rm_register(HOST_ADDRESS), GUEST_PAGE_SIZE);
+    asm_jump(a, IF_NOT_BELOW, miss);
+    asm_lea(a, 8, HOST_ADDRESS, rm_indexed(HOST_ADDRESS, RCX, t->insn->operand_size, 0));
+    asm_alu_constant(a, ALU_CMP, 8, rm_register(HOST_ADDRESS), GUEST_PAGE_SIZE);
+    asm_jump(a, IF_ABOVE, miss);
+    asm_load(a, 8, HOST_ADDRESS, entry_field(t, offsetof(struct tlb_entry, host)));
+    asm_alu(a, ALU_SUB, 8, HOST_ADDRESS, entry_tag(t, access));
+}
+
 /*
  * Subtracting the tag leaves the offset in the page, or something huge if the entry is for another
  * page. So one comparison catches both a miss and an operand that runs into the next page.
  */
 static void emit_lookup(struct translation *t, struct access_request request, uint32_t record)
 {
-    struct rm tag =
-        entry_field(t, request.access & ACCESS_WRITE ? offsetof(struct tlb_entry, write_tag)
-                                                     : offsetof(struct tlb_entry, read_tag));
+    struct rm tag = entry_tag(t, request.access);
     const uint8_t *miss = t->cold->at;
     asm_alu(t->cold, ALU_ADD, 8, HOST_ADDRESS, tag);
     const uint8_t *misaligned = t->cold->at;
@@ -122,10 +150,7 @@ static void emit_lookup(struct translation *t, struct access_request request, ui
         asm_test_byte(t->hot, rm_register(HOST_ADDRESS), request.alignment - 1);
         asm_jump(t->hot, IF_NOT_EQUAL, misaligned);
     }
-    asm_rotate_right(t->hot, 4, HOST_TEMP, rm_register(HOST_ADDRESS),
-                     GUEST_PAGE_SHIFT - TLB_ENTRY_SHIFT);
-    asm_alu_constant(t->hot, ALU_AND, 4, rm_register(HOST_TEMP),
-                     (TLB_ENTRIES - 1) << TLB_ENTRY_SHIFT);
+    emit_entry_selection(t, HOST_ADDRESS);
     asm_alu(t->hot, ALU_SUB, 8, HOST_ADDRESS, tag);
     asm_alu_constant(t->hot, ALU_CMP, 8, rm_register(HOST_ADDRESS),
                      (int32_t)(GUEST_PAGE_SIZE - request.size));

@@ -9,6 +9,7 @@
 #include "machine/cpu/soft/emit_entry.h"
 #include "machine/cpu/soft/emit_integer.h"
 #include "machine/cpu/soft/emit_registers.h"
+#include "machine/cpu/soft/emit_shortcut.h"
 #include "machine/cpu/soft/emit_stack.h"
 
 #include <assert.h>
@@ -263,10 +264,10 @@ static void emit_body(struct translation *t, const struct plan *plan)
             registers_release_scratch(t);
         }
         unsigned count = 1;
-        if (plan->handlers[i]) {
-            emit_handler_call(t, plan->handlers[i]);
-        } else {
+        if (!plan->handlers[i]) {
             count = emit_insn(t);
+        } else if (!emit_shortcut(t, plan->handlers[i])) {
+            emit_handler_call(t, plan->handlers[i]);
         }
         if (plan->handlers[i] || !keeps_span(t->insn)) {
             t->span_in_address = NO_SPAN;

@@ -64,6 +64,55 @@ CASE_IN_EACH_RING(fill)
     EXPECT([FRAME(3) + 16], 0)
     DONE
 
+/* From the second turn on, the TLB has every page. The window's first two are not neighbours. */
+.macro short_strings suffix, size
+    REPEAT(3)
+    mov rax, BYTES
+    POINTERS(0, r15, 8 / \size)
+    add rdi, PAGE - 8
+    SET_FLAGS(STATUS)
+    rep stos\suffix
+    EXPECT_FLAGS(STATUS, STATUS)
+    EXPECT(rax, BYTES)
+    sub rdi, r15
+    EXPECT_POINTERS(0, PAGE, 0)
+    EXPECT_BITS([FRAME(1) - \size], 0xff, 0x11)
+    /* One element more lands in the next page. */
+    mov qword ptr [FRAME(5)], 0
+    POINTERS(0, r15, 8 / \size + 1)
+    add rdi, PAGE - 8
+    rep stos\suffix
+    EXPECT_BITS([FRAME(5)], 0xff, 0x11)
+    EXPECT([FRAME(1)], 0)
+    LOAD([FRAME(2)], BYTES)
+    mov [FRAME(3) + 8], r13
+    POINTERS(FRAME(2), FRAME(3), 8 / \size)
+    rep movs\suffix
+    EXPECT_POINTERS(FRAME(2) + 8, FRAME(3) + 8, 0)
+    EXPECT([FRAME(3)], BYTES)
+    rep movs\suffix
+    EXPECT([FRAME(3) + 8], r13)
+    POINTERS(r15, FRAME(3), 16 / \size)
+    add rsi, PAGE - 8
+    rep movs\suffix
+    EXPECT_BITS([FRAME(3) + 8], 0xff, 0x11)
+    END_REPEAT
+.endm
+
+CASE(short_strings_stay_within_their_pages)
+    mov qword ptr [WINDOW_PTE(1)], FRAME(5) | OPEN
+    short_strings b, 1
+    short_strings w, 2
+    short_strings d, 4
+    short_strings q, 8
+    DONE
+
+CASE(count_that_overflows_in_bytes)
+    mov [HOLE - 16], rax
+    POINTERS(0, HOLE - 16, 0x2000000000000001)
+    PAGE_FAULTS(PF_WRITE, HOLE, rep stosq)
+    DONE
+
 CASE_IN_EACH_RING(fault_keeps_the_progress_of_a_rep)
     mov rax, -1
     POINTERS(0, HOLE - 20, 10)
