@@ -30,7 +30,8 @@ void chunk_writer_discard(struct chunk_writer *writer);
 struct error *chunk_write(struct chunk_writer *writer, chunk_kind kind,
                           const ProtobufCMessage *message) MUST_CHECK;
 
-/* Makes payloads, so that several threads can prepare chunks for one writer. Zeroed, it is ready. */
+/* Makes payloads, so that several threads can prepare chunks for one writer. Zeroed, it is ready.
+ */
 struct chunk_encoder {
     struct ZSTD_CCtx_s *compressor;
     struct buffer message;

@@ -25,8 +25,9 @@ void emit_offset(struct translation *t, unsigned reg, unsigned size);
 struct rm emit_computed_access(struct translation *t);
 
 /*
- * For a string instruction whose rcx is at most a page's size. Goes to `miss` unless the TLB has all
- * the elements at `pointer` in one page. Leaves their host address less their own in HOST_ADDRESS.
+ * For a string instruction whose rcx is at most a page's size. Goes to `miss` unless the TLB has
+ * all the elements at `pointer` in one page. Leaves their host address less their own in
+ * HOST_ADDRESS.
  */
 void emit_elements_lookup(struct translation *t, enum gpr pointer, enum access access,
                           const uint8_t *miss);

@@ -79,23 +79,13 @@ static void *try_span(struct engine *engine, const struct access_site *site, gva
                       mode_privilege(site->site.mode));
 }
 
-static gva_t linear_address(struct cpu *cpu, const struct access_site *site, uint64_t offset)
-{
-    /* Agrees with the inline path, which does not notice an operand that runs past 4 GiB. */
-    const struct segment *segment = &cpu->segments[site->segment];
-    if ((site->site.mode & MODE_32BIT) && segment_is_unbounded(segment)) {
-        return (uint32_t)(segment->base + offset);
-    }
-    return segment_linear_address(cpu, site->segment, offset, site->size, site->access);
-}
-
 /* The instruction works on `bounce`, and the engine stores that afterwards. */
 static void *stepped_access(struct engine *engine, const struct access_site *site, uint64_t offset)
 {
     struct cpu *cpu = &engine->cpu;
     enum privilege privilege = mode_privilege(site->site.mode);
     sync_at(engine, &site->site);
-    gva_t address = linear_address(cpu, site, offset);
+    gva_t address = segment_linear_address(cpu, site->segment, offset, site->size, site->access);
     if (site->is_aligned && address % site->size) {
         cpu_raise(cpu, VECTOR_GP, 0);
     }
