@@ -6,20 +6,18 @@
 #define FIRST_SHAPE DECODE_CACHE_NODES
 _Static_assert(FIRST_SHAPE + DECODE_CACHE_SHAPES <= UINT16_MAX, "a node's entry names either");
 
-static const struct shape *find_shape(const struct decode_cache *cache, bool in_64bit_mode,
-                                      const uint8_t *bytes, size_t size)
+/* Returns the entry at which `bytes` leave the trie, or end. */
+static unsigned follow(const struct decode_cache *cache, bool in_64bit_mode, const uint8_t *bytes,
+                       size_t size)
 {
-    unsigned node = in_64bit_mode;
+    unsigned entry = in_64bit_mode;
     for (size_t i = 0; i < size; i++) {
-        node = cache->nodes[node][bytes[i]];
-        if (node >= FIRST_SHAPE) {
-            return &cache->shapes[node - FIRST_SHAPE];
-        }
-        if (node == 0) {
+        entry = cache->nodes[entry][bytes[i]];
+        if (entry == 0 || entry >= FIRST_SHAPE) {
             break;
         }
     }
-    return NULL;
+    return entry;
 }
 
 static void add_shape(struct decode_cache *cache, const uint8_t *bytes, const struct shape *shape)
@@ -43,11 +41,11 @@ static void add_shape(struct decode_cache *cache, const uint8_t *bytes, const st
 
 static inline int64_t read_signed(const uint8_t *bytes, unsigned size)
 {
-    uint64_t value = 0;
-    for (unsigned i = 0; i < size; i++) {
-        value |= (uint64_t)bytes[i] << (8 * i);
+    uint64_t value = sign_extend(bytes[size - 1], 1);
+    for (unsigned i = size - 1; i-- > 0;) {
+        value = value << 8 | bytes[i];
     }
-    return sign_extend(value, size);
+    return (int64_t)value;
 }
 
 static void read_tail(struct insn_tail tail, const uint8_t *bytes, struct insn *insn)
@@ -67,8 +65,9 @@ enum decode_result decode_cache_decode(struct decode_cache *cache, const struct 
                                        bool in_64bit_mode, const uint8_t *bytes, size_t size,
                                        struct insn *insn)
 {
-    const struct shape *shape = find_shape(cache, in_64bit_mode, bytes, size);
-    if (shape && shape->insn.length <= size) {
+    unsigned entry = follow(cache, in_64bit_mode, bytes, size);
+    if (entry >= FIRST_SHAPE && cache->shapes[entry - FIRST_SHAPE].insn.length <= size) {
+        const struct shape *shape = &cache->shapes[entry - FIRST_SHAPE];
         *insn = shape->insn;
         read_tail(shape->tail, bytes, insn);
         return DECODE_OK;
