@@ -17,6 +17,8 @@
 
 /* A block runs on past conditional branches and calls until it is this long. */
 #define SUPERBLOCK_INSTRUCTIONS 24
+/* From this length on, it rather jumps to code that is translated already. */
+#define REPEATED_INSTRUCTIONS 6
 
 struct plan {
     unsigned count;
@@ -111,6 +113,18 @@ static enum decode_result plan_across_pages(struct engine *engine, const struct 
     return plan_insn(engine, source->mode, bytes, first_size + X86_MAX_INSTRUCTION_SIZE, plan);
 }
 
+/* Carrying on saves a jump and shares more lookups, but fills the cache with repeats. */
+static bool passes_branch(const struct engine *engine, const struct source *source,
+                          const struct plan *plan)
+{
+    if (plan->count >= SUPERBLOCK_INSTRUCTIONS || (source->mode & MODE_UNSHARED)) {
+        return false;
+    }
+    code_address_t next = code_address_of(source->rip + plan->size);
+    return plan->count < REPEATED_INSTRUCTIONS ||
+           !code_cache_find(&engine->cache, source->key, next, source->mode);
+}
+
 static enum decode_result plan_block(struct engine *engine, const struct source *source,
                                      struct plan *plan)
 {
@@ -125,7 +139,7 @@ static enum decode_result plan_block(struct engine *engine, const struct source 
         }
         enum form form = plan->insns[plan->count - 1].form;
         if (is_last_form(form) || plan->count == limit || plan->size == available ||
-            (is_passable_branch(form) && plan->count >= SUPERBLOCK_INSTRUCTIONS) ||
+            (is_passable_branch(form) && !passes_branch(engine, source, plan)) ||
             observers_may_break(engine->cpu.observers, source->rip + plan->size)) {
             return DECODE_OK;
         }
