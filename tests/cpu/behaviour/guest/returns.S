@@ -99,10 +99,11 @@ CASE(wrong_guess_pops_as_much_as_a_right_one)
 CASE_IN_EACH_WINDOW(callee_changes_a_mapping_between_two_loads)
     mov qword ptr [FRAME(0)], 1
     mov qword ptr [FRAME(1)], 2
-    mov ebx, FRAME(1) | OPEN
+    mov ebx, FRAME(1) | OPEN | ACCESSED
     REPEAT(3)
-    mov qword ptr [WINDOW_PT], FRAME(0) | OPEN
-    mov rsi, [r15]
+    mov qword ptr [WINDOW_PT], FRAME(0) | OPEN | ACCESSED
+    jmp 1f
+1:  mov rsi, [r15]
     call replace_first_page
     mov rdi, [r15]
     EXPECT(rsi, 1)
