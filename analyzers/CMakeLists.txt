@@ -14,9 +14,16 @@ foreach(bits 32 64)
 endforeach()
 
 recount_layer(analyzers
+  diffusion/answer.c
+  diffusion/arena.c
   diffusion/catalog.c
   diffusion/diffusion.c
+  diffusion/filter.c
+  diffusion/findings.c
   diffusion/propagation.c
+  diffusion/subject.c
+  diffusion/suggestions.c
+  diffusion/timeline.c
   linux/activity/activity.c
   linux/activity/calls.c
   linux/activity/files.c

@@ -25,7 +25,9 @@ recount_layer(cli
   run.c
   trace.c
   trace_jsonl.c
+  trace_question.c
   trace_text.c
+  trace_words.c
   verify.c
 )
 target_compile_definitions(cli PUBLIC RECOUNT_VERSION="${PROJECT_VERSION}")

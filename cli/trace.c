@@ -1,40 +1,18 @@
-#include "analyzers/diffusion/diffusion.h"
 #include "cli/collection.h"
 #include "cli/command.h"
 #include "cli/confine.h"
 #include "cli/output.h"
-#include "cli/position.h"
+#include "cli/trace_question.h"
 #include "cli/trace_report.h"
 
 #include <string.h>
 
-enum listing {
-    LIST_FINDINGS,
-    LIST_HISTORY,
-    LIST_CURRENT,
-};
-
 struct trace_settings {
-    struct string_list secrets;
-    struct replay_target at;
-    enum listing listing;
+    struct question_settings question;
+    struct trace_view view;
     enum output_format format;
     struct collection_settings collection;
 };
-
-struct printer {
-    const struct trace_report *report;
-    enum listing listing;
-    size_t gap_count;
-};
-
-static struct error *option_secret(const char *text, void *field)
-{
-    if (text[0] != '/') {
-        return error_new(ERROR_USAGE, "'%s' is not an absolute path in the guest", text);
-    }
-    return option_string_list(text, field);
-}
 
 static struct error *option_listing(const char *text, void *field)
 {
@@ -60,83 +38,51 @@ static struct error *option_trace_format(const char *text, void *field)
 }
 
 static const struct option_spec trace_options[] = {
-    {"secret", "PATH", option_secret, offsetof(struct trace_settings, secrets),
-     .help = "a classified file, by its absolute path in the\nguest; may be repeated",
-     .takes_several = true},
-    {"at", "POS", option_position, offsetof(struct trace_settings, at),
-     .help = "trace up to there\n" POSITION_HELP},
-    {"list", "WHICH", option_listing, offsetof(struct trace_settings, listing),
+    {"list", "WHICH", option_listing, offsetof(struct trace_settings, view.listing),
      .help = "list objects in place of events: history, all that\n"
              "ever held the data, or current, those still there"},
     {"format", "FORMAT", option_trace_format, offsetof(struct trace_settings, format),
      .help = "text (the default) or jsonl"},
-    {"origin", "PATH", option_not_built, .help = "not in this version"},
+    {"explain", NULL, option_flag, offsetof(struct trace_settings, view.explains),
+     .help = "give every line its chain of operations"},
     {"follow", NULL, option_not_built, .help = "not in this version"},
     {0},
 };
 
-static void print_finding(void *context, const struct finding *finding)
+static void print_answer(const struct trace_settings *settings, const struct answer *answer)
 {
-    struct printer *printer = context;
-    printer->gap_count += finding->type == FINDING_GAP;
-    if (printer->listing == LIST_FINDINGS) {
-        printer->report->print_finding(finding);
+    if (settings->format == FORMAT_JSONL) {
+        trace_print_jsonl(answer, &settings->view);
+    } else {
+        trace_print_text(answer, &settings->view);
     }
-}
-
-static void print_ending(const struct printer *printer, const struct propagation *propagation)
-{
-    size_t count;
-    const struct holder *const *history = propagation_history(propagation, &count);
-    if (printer->listing == LIST_FINDINGS) {
-        if (printer->report->print_summary) {
-            printer->report->print_summary(history, count, printer->gap_count);
-        }
-        return;
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (printer->listing == LIST_HISTORY || !history[i]->is_destroyed) {
-            printer->report->print_holder(history[i]);
-        }
-    }
-    if (printer->gap_count > 0) {
+    bool is_list = settings->view.listing != LIST_FINDINGS;
+    if (is_list && answer->gap_count > 0) {
         output_note("the list may be incomplete; the trace without --list shows its gaps (%zu)",
-                    printer->gap_count);
+                    answer->gap_count);
+    }
+    if ((is_list || settings->format != FORMAT_TEXT) && answer->other_gap_count > 0) {
+        output_note("processes that are not among the origins have gaps too (%zu)",
+                    answer->other_gap_count);
     }
 }
 
-static struct error *print_trace(const struct trace_settings *settings, struct store *store,
-                                 struct position until)
-{
-    struct printer printer = {
-        .report = settings->format == FORMAT_JSONL ? &trace_jsonl_report : &trace_text_report,
-        .listing = settings->listing,
-    };
-    struct propagation *propagation =
-        propagation_create((struct finding_sink){print_finding, &printer});
-    struct error *error = diffusion_trace(store, until, settings->secrets.items,
-                                          settings->secrets.count, propagation);
-    if (!error) {
-        print_ending(&printer, propagation);
-    }
-    propagation_destroy(propagation);
-    return error;
-}
-
-static struct error *trace(const struct trace_settings *settings, struct collection *collection)
+static struct error *trace(const struct trace_settings *settings, const char *recording,
+                           struct collection *collection)
 {
     struct store *store;
-    struct position until;
     struct error *error = collection_fill(collection, &store);
-    if (!error) {
-        error = collection_resolve(collection, settings->at, &until);
-    }
     if (error) {
         return error;
     }
-    error = print_trace(settings, store, until);
+    struct answer *answer = NULL;
+    error = question_answer(&settings->question, recording, collection, store, &answer);
+    if (!error) {
+        print_answer(settings, answer);
+    }
+    answer_destroy(answer);
     struct replay_target end = {.kind = TARGET_END};
-    struct error *ending = collection_ending(collection, error ? end : settings->at);
+    struct error *ending = collection_ending(collection, error ? end : settings->question.at);
     if (ending && error) {
         /* The secret may lie beyond the cut, so the status is that of the recording. */
         ending = error_wrap(ending, "%s, as far as the replay got", error->message);
@@ -147,14 +93,15 @@ static struct error *trace(const struct trace_settings *settings, struct collect
 static struct error *run(const void *context, const char *recording)
 {
     const struct trace_settings *settings = context;
-    if (settings->secrets.count == 0) {
-        return error_new(ERROR_USAGE, "trace needs --secret PATH, a file in the guest");
+    struct error *error = question_check(&settings->question);
+    if (error) {
+        return error;
     }
     struct collection *collection = NULL;
-    struct error *error = collection_open(recording, &settings->collection, &collection);
+    error = collection_open(recording, &settings->collection, &collection);
     if (!error) {
         confine(SANDBOX_REPLAY);
-        error = trace(settings, collection);
+        error = trace(settings, recording, collection);
     }
     collection_close(collection);
     return error;
@@ -162,13 +109,14 @@ static struct error *run(const void *context, const char *recording)
 
 const struct command trace_command = {
     .name = "trace",
-    .synopsis = "REC --secret PATH... [OPTION]...",
-    .summary = "Show where the content of classified files went",
+    .synopsis = "REC --secret|--origin WHAT... [OPTION]...",
+    .summary = "Show where classified data went, or where data came from",
     .description = "Follows the data through files, processes, pipes, sockets, terminals and\n"
                    "mappings. An operation that it cannot follow is reported as a gap.\n",
     .reads_recording = true,
     .settings_size = sizeof(struct trace_settings),
-    .groups = {{trace_options, 0},
+    .groups = {{question_options, offsetof(struct trace_settings, question)},
+               {trace_options, 0},
                {collection_options, offsetof(struct trace_settings, collection)},
                {engine_options, offsetof(struct trace_settings, collection.engine)}},
     .run = run,

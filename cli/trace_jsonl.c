@@ -5,11 +5,17 @@
 
 #include <stdlib.h>
 
-static void set_text(json_t *line, const char *key, const char *text)
+static json_t *text_value(const char *text)
 {
     char *valid = escape_for_json(text);
-    json_object_set_new(line, key, json_string(valid));
+    json_t *value = json_string(valid);
     free(valid);
+    return value;
+}
+
+static void set_text(json_t *line, const char *key, const char *text)
+{
+    json_object_set_new(line, key, text_value(text));
 }
 
 static void set_optional_text(json_t *line, const char *key, const char *text)
@@ -31,10 +37,17 @@ static void set_flag(json_t *line, const char *key, bool flag)
     }
 }
 
-static void add_facts(json_t *line, const struct holder *holder)
+static void add_actor(json_t *line, const struct actor *actor)
 {
-    const struct object_facts *facts = &holder->facts;
-    set_optional_text(line, "path", holder->path);
+    set_number(line, "pid", actor->pid);
+    set_text(line, "comm", actor->command);
+    set_number(line, "uid", actor->uid);
+}
+
+static void add_facts(json_t *line, const struct appearance *appearance)
+{
+    const struct object_facts *facts = &appearance->facts;
+    set_optional_text(line, "path", appearance->path);
     if (facts->kind == OBJECT_FILE || facts->kind == OBJECT_PIPE) {
         set_number(line, "inode", facts->inode);
     }
@@ -49,20 +62,49 @@ static void add_facts(json_t *line, const struct holder *holder)
         set_text(line, "direction", facts->direction == DIRECTION_IN ? "in" : "out");
     }
     set_flag(line, "external", facts->leaves_machine);
-    set_flag(line, "unfinished", holder->is_unfinished);
 }
 
-static json_t *finding_line(const struct finding *finding)
+static json_t *label_names(const struct answer *answer, label_set labels)
 {
-    const struct holder *object = finding->object;
+    json_t *names = json_array();
+    for (; labels; labels &= labels - 1) {
+        json_array_append_new(names, text_value(answer->labels[first_label(labels)]));
+    }
+    return names;
+}
+
+/* The end of a declassified edge that the question did not reach. */
+static json_t *far_end(const struct appearance *appearance)
+{
+    json_t *end = json_object();
+    set_text(end, "kind", object_kind_name(appearance->facts.kind));
+    if (appearance->facts.kind == OBJECT_PROCESS) {
+        add_actor(end, &appearance->facts.process);
+    }
+    add_facts(end, appearance);
+    return end;
+}
+
+static void add_edge(json_t *line, const struct finding *finding)
+{
+    bool is_source = finding->object == finding->from;
+    const struct holder *peer = is_source ? finding->to : finding->from;
+    if (peer) {
+        set_number(line, is_source ? "to" : "from", peer->id);
+    } else if (finding->type == FINDING_DECLASSIFY) {
+        json_object_set_new(line, "beyond",
+                            far_end(is_source ? finding->to_then : finding->from_then));
+    }
+}
+
+static json_t *finding_line(const struct finding *finding, const struct appearance *object)
+{
     json_t *line = json_object();
     set_text(line, "event", finding_name(finding->type));
     set_text(line, "kind", object_kind_name(object ? object->facts.kind : OBJECT_PROCESS));
     if (object) {
-        set_number(line, "id", object->id);
-    }
-    if (finding->from) {
-        set_number(line, "from", finding->from->id);
+        set_number(line, "id", finding->object->id);
+        add_edge(line, finding);
     }
     set_text(line, "via", finding->occasion.via);
     set_text(line, "position", position_text(finding->occasion.position).text);
@@ -71,30 +113,79 @@ static json_t *finding_line(const struct finding *finding)
     /* A line about a process names that process: after a fork, the child. */
     bool is_about_process =
         object && object->facts.kind == OBJECT_PROCESS && finding->type != FINDING_GAP;
-    const struct actor *actor =
-        is_about_process ? &object->facts.process : &finding->occasion.actor;
-    set_number(line, "pid", actor->pid);
-    set_text(line, "comm", actor->command);
-    set_number(line, "uid", actor->uid);
+    add_actor(line, is_about_process ? &object->facts.process : &finding->occasion.actor);
     if (object) {
         add_facts(line, object);
     }
+    set_flag(line, "unfinished", finding->is_unfinished);
     set_optional_text(line, is_about_process ? "old_comm" : "old_path", finding->old_name);
     return line;
 }
 
-static void print_finding(const struct finding *finding)
+static void add_chain(json_t *line, const struct answer *answer, const struct finding *finding,
+                      size_t label)
 {
-    output_json_line(finding_line(finding));
+    json_t *steps = json_array();
+    struct chain chain = answer_chain(answer, finding, label);
+    for (size_t i = 0; i < chain.length; i++) {
+        json_array_append_new(steps, finding_line(chain.steps[i], chain.steps[i]->object_then));
+    }
+    free(chain.steps);
+    if (!json_object_get(line, "chains")) {
+        json_object_set_new(line, "chains", json_object());
+    }
+    char *name = escape_for_json(answer->labels[label]);
+    json_object_set_new(json_object_get(line, "chains"), name, steps);
+    free(name);
 }
 
-static void print_holder(const struct holder *holder)
+/* Chains for every line would grow with the square of their length. */
+static bool deserves_chains(const struct answer *answer, const struct finding *finding)
 {
-    json_t *line =
-        finding_line(&(struct finding){FINDING_ADD, holder->since, holder, holder->from, NULL});
-    set_number(line, "bytes", holder->bytes);
-    set_flag(line, "removed", holder->is_unlinked || holder->is_destroyed);
+    return finding->type == FINDING_GAP || finding->type == FINDING_DECLASSIFY ||
+           ((finding->type == FINDING_ADD || finding->type == FINDING_FLOW) &&
+            holder_leads_outside(answer, finding->object));
+}
+
+static void print_finding(const struct answer *answer, const struct finding *finding, bool explains)
+{
+    json_t *line = finding_line(finding, finding->object_then);
+    json_object_set_new(line, "labels", label_names(answer, finding->labels));
+    if (finding->object && (explains || deserves_chains(answer, finding))) {
+        for (label_set rest = finding->labels; rest; rest &= rest - 1) {
+            add_chain(line, answer, finding, first_label(rest));
+        }
+    }
     output_json_line(line);
 }
 
-const struct trace_report trace_jsonl_report = {print_finding, print_holder, NULL};
+static void print_holder(const struct answer *answer, const struct holder *holder, bool explains)
+{
+    json_t *line = finding_line(holder->added, holder->latest);
+    set_number(line, "bytes", holder->bytes);
+    set_flag(line, "removed", holder->is_unlinked || holder->is_destroyed);
+    json_object_set_new(line, "labels", label_names(answer, holder->labels));
+    if (explains || deserves_chains(answer, holder->added)) {
+        for (label_set rest = holder->labels; rest; rest &= rest - 1) {
+            add_chain(line, answer, holder_reason(holder, first_label(rest)), first_label(rest));
+        }
+    }
+    output_json_line(line);
+}
+
+void trace_print_jsonl(const struct answer *answer, const struct trace_view *view)
+{
+    if (view->listing == LIST_FINDINGS) {
+        for (size_t i = 0; i < answer->finding_count; i++) {
+            if (answer->findings[i]->is_shown) {
+                print_finding(answer, answer->findings[i], view->explains);
+            }
+        }
+        return;
+    }
+    for (size_t i = 0; i < answer->object_count; i++) {
+        if (is_listed(answer->objects[i], view->listing)) {
+            print_holder(answer, answer->objects[i], view->explains);
+        }
+    }
+}

@@ -1,33 +1,23 @@
-/* The forms in which `trace` prints on stdout. */
+/* The forms in which `trace` prints an answer on stdout, line by line. */
 #pragma once
 
-#include "analyzers/diffusion/propagation.h"
+#include "analyzers/diffusion/answer.h"
 
-struct trace_report {
-    void (*print_finding)(const struct finding *finding);
-    /* One entry of --list. */
-    void (*print_holder)(const struct holder *holder);
-    /* After the last finding, or NULL. */
-    void (*print_summary)(const struct holder *const *history, size_t count, size_t gap_count);
+enum listing {
+    LIST_FINDINGS,
+    LIST_HISTORY,
+    LIST_CURRENT,
 };
 
-extern const struct trace_report trace_text_report;
-extern const struct trace_report trace_jsonl_report;
+struct trace_view {
+    enum listing listing;
+    bool explains; /* every line comes with its chains */
+};
 
-static inline const char *finding_name(enum finding_type type)
-{
-    static const char *const names[] = {
-        [FINDING_ADD] = "add",       [FINDING_FLOW] = "flow", [FINDING_RENAME] = "rename",
-        [FINDING_REMOVE] = "remove", [FINDING_GAP] = "gap",
-    };
-    return names[type];
-}
+void trace_print_text(const struct answer *answer, const struct trace_view *view);
+void trace_print_jsonl(const struct answer *answer, const struct trace_view *view);
 
-static inline const char *object_kind_name(enum object_kind kind)
+static inline bool is_listed(const struct holder *holder, enum listing listing)
 {
-    static const char *const names[] = {
-        [OBJECT_PROCESS] = "process", [OBJECT_FILE] = "file", [OBJECT_PIPE] = "pipe",
-        [OBJECT_SOCKET] = "socket",   [OBJECT_IPC] = "ipc",   [OBJECT_TERMINAL] = "terminal",
-    };
-    return names[kind];
+    return holder->is_shown && (listing != LIST_CURRENT || !holder->is_destroyed);
 }

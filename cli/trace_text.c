@@ -1,178 +1,157 @@
-#include "base/alloc.h"
-#include "base/escape.h"
 #include "cli/position.h"
 #include "cli/trace_report.h"
+#include "cli/trace_words.h"
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 
-static void print_guest_text(const char *text)
+/* So that the summary stays one. All that it leaves out is among the events that follow. */
+#define MAX_CHAINS 5
+#define MAX_LINES 20
+
+static bool is_forwards(const struct answer *answer)
 {
-    char *escaped = escape_for_terminal(text);
-    fputs(escaped, stdout);
-    free(escaped);
+    return answer->direction == QUESTION_FORWARDS;
 }
 
-static void print_process(const struct actor *process)
+static const char *plural(uint64_t count)
 {
-    printf("process %" PRIu32 " (", process->pid);
-    print_guest_text(process->command);
-    putchar(')');
+    return count == 1 ? "" : "s";
 }
 
-/* The arrow points the way that the data goes. */
-static void print_socket(const struct holder *socket)
+static void print_passage(const struct answer *answer, const struct holder *holder)
 {
-    const struct object_facts *facts = &socket->facts;
-    printf("%s socket ", facts->protocol);
-    if (!*facts->local && !*facts->remote) {
-        printf("#%" PRIu64 " (%s)", socket->id,
-               facts->direction == DIRECTION_OUT ? "sent" : "received");
-        return;
-    }
-    print_guest_text(*facts->local ? facts->local : "*");
-    fputs(facts->direction == DIRECTION_OUT ? " -> " : " <- ", stdout);
-    print_guest_text(*facts->remote ? facts->remote : "*");
-}
-
-static void print_object(const struct holder *holder, const char *path)
-{
-    const struct object_facts *facts = &holder->facts;
-    if (facts->kind == OBJECT_PROCESS) {
-        print_process(&facts->process);
-        return;
-    }
-    if (facts->kind == OBJECT_SOCKET) {
-        print_socket(holder);
-        return;
-    }
-    fputs(facts->kind == OBJECT_IPC ? "shared memory" : object_kind_name(facts->kind), stdout);
-    if (path) {
-        putchar(' ');
-        print_guest_text(path);
-    }
-    if (facts->kind == OBJECT_TERMINAL) {
-        fputs(facts->direction == DIRECTION_IN ? " (input)" : " (output)", stdout);
-    } else if (facts->kind == OBJECT_IPC) {
-        printf(" #%" PRIu64, holder->id);
+    const struct appearance *latest = holder->latest;
+    fputs(is_forwards(answer) ? "Left the machine " : "Came into the machine ", stdout);
+    if (*latest->facts.remote) {
+        fputs(is_forwards(answer) ? "for " : "from ", stdout);
+        words_guest_text(latest->facts.remote);
     } else {
-        printf(" (inode %" PRIu64 ")", facts->inode);
+        fputs("through ", stdout);
+        words_guest_text(latest->path ? latest->path : latest->facts.local);
+    }
+    printf(" at %s, in %" PRIu64 " byte%s%s", time_text(holder->added->occasion.time).text,
+           holder->bytes, plural(holder->bytes),
+           holder->added->is_unfinished ? " and an unfinished transfer" : "");
+    words_labels(answer, holder->labels);
+}
+
+static void summarize_passages(const struct answer *answer)
+{
+    if (answer->outside_count == 0) {
+        puts(is_forwards(answer) ? "Nothing classified was seen to leave the machine."
+                                 : "None of the data was seen to come from outside the machine.");
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < answer->object_count; i++) {
+        const struct holder *holder = answer->objects[i];
+        if (holder->is_shown && holder_leads_outside(answer, holder)) {
+            print_passage(answer, holder);
+            bool has_chains = ++count <= MAX_CHAINS;
+            puts(has_chains ? ":" : ".");
+            if (has_chains) {
+                words_holder_chains(answer, holder);
+            }
+        }
+    }
+    size_t hidden = answer->outside_count - count;
+    if (hidden > 0) {
+        printf("The filters hide %zu way%s %s the machine.\n", hidden, plural(hidden),
+               is_forwards(answer) ? "out of" : "into");
     }
 }
 
-static void print_moment(const struct occasion *occasion)
+/* Forwards, what is still there; backwards, the files, which outlast the rest as sources. */
+static bool is_of_interest(const struct answer *answer, const struct holder *holder)
 {
-    printf("%s  %-14s ", time_text(occasion->time).text, position_text(occasion->position).text);
+    if (is_forwards(answer)) {
+        return is_listed(holder, LIST_CURRENT);
+    }
+    return holder->is_shown && holder->added->to && holder->latest->facts.kind == OBJECT_FILE;
 }
 
-static void print_origin(const struct holder *from, const char *via)
+static void summarize_holders(const struct answer *answer)
 {
-    if (from) {
-        printf(", by %s from ", via);
-        print_object(from, from->path);
+    if (is_forwards(answer)) {
+        printf("\nObjects that held classified data: %zu. Still there: %zu.\n", answer->total_count,
+               answer->remaining_count);
     } else {
-        fputs(", the secret", stdout);
+        printf("\nObjects that the data may have passed through: %zu. The files among them:\n",
+               answer->total_count);
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < answer->object_count; i++) {
+        if (is_of_interest(answer, answer->objects[i]) && ++count <= MAX_LINES) {
+            fputs("  ", stdout);
+            words_holder(answer, answer->objects[i]);
+        }
+    }
+    if (count > MAX_LINES) {
+        printf("  and %zu more; see --list %s\n", count - MAX_LINES,
+               is_forwards(answer) ? "current" : "history");
+    } else if (count == 0 && !is_forwards(answer)) {
+        puts("  none");
     }
 }
 
-static void print_cause(const struct finding *finding)
+static void summarize_findings(const struct answer *answer, enum finding_type type,
+                               const char *heading)
 {
-    const struct actor *actor = &finding->occasion.actor;
-    const struct holder *object = finding->object;
-    printf(", by %s", finding->occasion.via);
-    bool is_own_doing =
-        object && object->facts.kind == OBJECT_PROCESS && object->facts.process.pid == actor->pid;
-    if (actor->pid != 0 && !is_own_doing) {
-        fputs(" in ", stdout);
-        print_process(actor);
+    size_t count = 0;
+    for (size_t i = 0; i < answer->finding_count; i++) {
+        const struct finding *finding = answer->findings[i];
+        if (finding->type != type || !finding->is_shown || ++count > MAX_LINES) {
+            continue;
+        }
+        printf("%s  ", count == 1 ? heading : "");
+        words_finding(answer, finding);
+    }
+    if (count > MAX_LINES) {
+        printf("  and %zu more, among the events\n", count - MAX_LINES);
     }
 }
 
-static void print_finding(const struct finding *finding)
+static void print_summary(const struct answer *answer)
 {
-    print_moment(&finding->occasion);
-    printf("%-7s", finding_name(finding->type));
-    if (finding->type == FINDING_GAP) {
-        fputs(finding->object ? "data may have left " : "any data may have moved", stdout);
+    summarize_passages(answer);
+    summarize_holders(answer);
+    summarize_findings(answer, FINDING_DECLASSIFY, "\nStopped by --declassify:\n");
+    printf("\nGaps, where data may have moved unseen: %zu.\n", answer->gap_count);
+    summarize_findings(answer, FINDING_GAP, "");
+    if (answer->other_gap_count > 0) {
+        printf("Gaps of processes that are not among the origins: %zu.\n", answer->other_gap_count);
     }
-    if (finding->object) {
-        print_object(finding->object, finding->object->path);
-    }
-    if (finding->old_name) {
-        fputs(", was ", stdout);
-        print_guest_text(finding->old_name);
-    }
-    if (finding->type == FINDING_ADD || finding->type == FINDING_FLOW) {
-        print_origin(finding->from, finding->occasion.via);
-    } else {
-        print_cause(finding);
-    }
-    puts(finding->object && finding->object->is_unfinished ? " [unfinished]" : "");
+    printf("\nEvents%s. To stop at one: replay REC --gdb ADDR --at POS, the second column.\n",
+           answer->is_filtered ? " that pass the filters" : "");
 }
 
-static void print_holder(const struct holder *holder)
+static void print_findings(const struct answer *answer, bool explains)
 {
-    print_moment(&holder->since);
-    print_object(holder, holder->path);
-    print_origin(holder->from, holder->since.via);
-    fputs(holder->is_unfinished ? " [unfinished]" : "", stdout);
-    if (holder->is_destroyed) {
-        fputs(" [gone]", stdout);
-    } else if (holder->is_unlinked) {
-        fputs(" [deleted, still in use]", stdout);
-    }
-    putchar('\n');
-}
-
-static void print_chain(const struct holder *last)
-{
-    size_t length = 0;
-    for (const struct holder *link = last; link; link = link->from) {
-        length++;
-    }
-    const struct holder **chain = alloc_resize(NULL, length, sizeof(struct holder *));
-    size_t index = length;
-    for (const struct holder *link = last; link; link = link->from) {
-        chain[--index] = link;
-    }
-    for (; index < length; index++) {
-        printf("  %-14s %-16s ", position_text(chain[index]->since.position).text,
-               chain[index]->since.via);
-        print_object(chain[index], chain[index]->first_path);
-        putchar('\n');
-    }
-    free(chain);
-}
-
-static void print_departure(const struct holder *outlet)
-{
-    fputs("\nLeft the machine ", stdout);
-    fputs(*outlet->facts.remote ? "for " : "through ", stdout);
-    print_guest_text(*outlet->facts.remote ? outlet->facts.remote : outlet->path);
-    printf(" at %s, in %" PRIu64 " bytes%s:\n", time_text(outlet->since.time).text, outlet->bytes,
-           outlet->is_unfinished ? " and an unfinished write" : "");
-    print_chain(outlet);
-}
-
-static void print_summary(const struct holder *const *history, size_t count, size_t gap_count)
-{
-    size_t remaining = 0;
-    size_t departures = 0;
-    for (size_t i = 0; i < count; i++) {
-        remaining += !history[i]->is_destroyed;
-        departures += history[i]->facts.leaves_machine;
-    }
-    printf("\nObjects that held classified data: %zu. Still there: %zu. Gaps: %zu.\n", count,
-           remaining, gap_count);
-    if (departures == 0) {
-        puts("None of it was seen to leave the machine.");
-    }
-    for (size_t i = 0; i < count; i++) {
-        if (history[i]->facts.leaves_machine) {
-            print_departure(history[i]);
+    for (size_t i = 0; i < answer->finding_count; i++) {
+        const struct finding *finding = answer->findings[i];
+        if (finding->is_shown) {
+            words_finding(answer, finding);
+            if (explains) {
+                words_finding_chains(answer, finding);
+            }
         }
     }
 }
 
-const struct trace_report trace_text_report = {print_finding, print_holder, print_summary};
+void trace_print_text(const struct answer *answer, const struct trace_view *view)
+{
+    if (view->listing == LIST_FINDINGS) {
+        print_summary(answer);
+        print_findings(answer, view->explains);
+        return;
+    }
+    for (size_t i = 0; i < answer->object_count; i++) {
+        const struct holder *holder = answer->objects[i];
+        if (is_listed(holder, view->listing)) {
+            words_holder(answer, holder);
+            if (view->explains) {
+                words_holder_chains(answer, holder);
+            }
+        }
+    }
+}

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "analyzers/diffusion/arena.h"
 #include "analyzers/events.h"
 
 /* Bit `i` stands for `labels[i]` of the answer. */
@@ -42,6 +43,7 @@ struct holder {
     /* Its FINDING_ADD, and its FINDING_REMOVE or NULL. */
     const struct finding *added;
     const struct finding *removed;
+    bool has_inflow; /* within the machine, classified or not */
     bool is_unlinked;
     bool is_destroyed;
     struct occasion destruction;
@@ -61,13 +63,19 @@ enum finding_type {
      * could set out for a target. A secret or a target itself has neither `from` nor `to`.
      */
     FINDING_ADD,
-    /* A further edge, or a known one with further labels. */
+    /* A further edge, or further labels: by a known edge, or by becoming a secret as well. */
     FINDING_FLOW,
     FINDING_RENAME,
     FINDING_REMOVE,
-    /* `object` is the one whose data may have moved unseen, or NULL if it may be any. */
+    /*
+     * `object` is the one whose data may have left it unseen, or backwards the process that data
+     * may have reached unseen. It is NULL if that may be any.
+     */
     FINDING_GAP,
-    /* An edge that was not followed, because `object`, one of its ends, is declassified. */
+    /*
+     * An edge that was not followed, because its source is declassified. `object` is the end that
+     * the question reached. The other end is no holder, and has only an appearance.
+     */
     FINDING_DECLASSIFY,
 };
 
@@ -108,9 +116,16 @@ struct answer {
 
     /* Filters never hide a gap. */
     size_t gap_count;
+    /* Backwards, the gaps of processes that are not in the answer. */
+    size_t other_gap_count;
+
+    /* Before any filter: all objects, those that still exist, and those that lead outside. */
+    size_t total_count;
+    size_t remaining_count;
+    size_t outside_count;
     bool is_filtered;
 
-    struct answer_storage *storage;
+    struct arena arena;
 };
 
 /* Findings in the order in which the data moved. The caller frees `steps`. */
@@ -129,6 +144,9 @@ static inline size_t first_label(label_set labels)
 {
     return __builtin_ctzll(labels);
 }
+
+/* Whether data left the machine by it, or backwards came into the machine. */
+bool holder_leads_outside(const struct answer *answer, const struct holder *holder);
 
 /* The finding that gave `holder` the label, or NULL if it has not got it. */
 const struct finding *holder_reason(const struct holder *holder, size_t label);

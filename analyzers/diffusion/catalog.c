@@ -1,7 +1,10 @@
 #include "analyzers/diffusion/catalog.h"
 
+#include "analyzers/diffusion/suggestions.h"
 #include "base/alloc.h"
+#include "base/buffer.h"
 
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,55 +12,102 @@
 #define MAX_LINK_DEPTH 40
 /* A name may have been many links in turn, so the ways through a path can multiply. */
 #define MAX_LINKS_FOLLOWED 100000
+#define WILDCARDS "*?[\\"
 
 /* One thing that a path has been: a file, or a link to `target`. */
 struct meaning {
+    struct meaning *next;
     object_id file;
     char *target;
     struct position since;
 };
 
+/* Paths are kept without a final slash, so the root is the empty string. */
 struct entry {
     char *path;
     struct meaning *meanings;
-    size_t count;
-    size_t capacity;
-    struct map known; /* the meanings, by target or by file */
+    const struct meaning *last;
+    struct entry *first_child;
+    struct entry *next_sibling;
 };
 
 struct search {
     const struct catalog *catalog;
+    bool wants_last;
     catalog_match_fn *match;
     void *context;
     size_t links_followed;
     bool has_matched;
 };
 
-void catalog_add(struct catalog *catalog, const struct guest_event *event)
+/* One way through a pattern. */
+struct route {
+    const char *rest;
+    size_t pattern_length; /* the end of `rest` that is the user's, and not a link's target */
+    struct position since;
+    unsigned depth;
+};
+
+static struct entry *make_entry(struct catalog *catalog, const char *path, size_t length)
 {
-    if (event->type != EVENT_NAME && event->type != EVENT_SYMLINK) {
-        return;
+    struct entry *entry = map_get(&catalog->by_path, path, length);
+    if (entry) {
+        return entry;
     }
-    struct entry *entry = map_get(&catalog->by_path, event->path, strlen(event->path));
-    if (!entry) {
-        entry = alloc_zeroed(sizeof(*entry));
-        entry->path = alloc_string(event->path);
-        map_put(&catalog->by_path, event->path, strlen(event->path), entry);
+    entry = alloc_zeroed(sizeof(*entry));
+    entry->path = alloc_format("%.*s", (int)length, path);
+    map_put(&catalog->by_path, path, length, entry);
+    const char *slash = memrchr(path, '/', length);
+    if (slash) {
+        struct entry *parent = make_entry(catalog, path, slash - path);
+        entry->next_sibling = parent->first_child;
+        parent->first_child = entry;
     }
-    /* The first mention knows when the name was made; later ones only notice it again. */
-    const void *key = event->target ? (const void *)event->target : &event->object;
-    size_t key_size = event->target ? strlen(event->target) : sizeof(event->object);
-    if (map_get(&entry->known, key, key_size)) {
-        return;
+    return entry;
+}
+
+/* The first mention knows when the name was made; later ones only notice it again. */
+static const struct meaning *make_meaning(struct catalog *catalog, struct entry *entry,
+                                          const struct guest_event *event)
+{
+    struct buffer key = {0};
+    buffer_append(&key, &event->object, sizeof(event->object));
+    buffer_append(&key, entry->path, strlen(entry->path) + 1);
+    buffer_append(&key, event->target, event->target ? strlen(event->target) : 0);
+    struct meaning *meaning = map_get(&catalog->known_meanings, key.data, key.size);
+    if (!meaning) {
+        meaning = alloc_zeroed(sizeof(*meaning));
+        *meaning = (struct meaning){
+            .next = entry->meanings,
+            .file = event->object,
+            .target = event->target ? alloc_string(event->target) : NULL,
+            .since = event->is_new ? event->occasion.position : (struct position){0},
+        };
+        entry->meanings = meaning;
+        map_put(&catalog->known_meanings, key.data, key.size, meaning);
     }
-    map_put(&entry->known, key, key_size, entry);
-    entry->meanings =
-        alloc_grow(entry->meanings, &entry->capacity, entry->count + 1, sizeof(*entry->meanings));
-    entry->meanings[entry->count++] = (struct meaning){
-        .file = event->object,
-        .target = event->target ? alloc_string(event->target) : NULL,
-        .since = event->is_new ? event->occasion.position : (struct position){0},
-    };
+    buffer_free(&key);
+    return meaning;
+}
+
+static void add_name(void *context, const struct guest_event *event)
+{
+    struct catalog *catalog = context;
+    struct entry *entry = make_entry(catalog, event->path, strlen(event->path));
+    const struct meaning *meaning = make_meaning(catalog, entry, event);
+    if (!entry->last || !position_before(catalog->until, event->occasion.position)) {
+        entry->last = meaning;
+    }
+}
+
+struct event_sink catalog_sink(struct catalog *catalog)
+{
+    return (struct event_sink){add_name, catalog};
+}
+
+static const struct entry *find_entry(const struct search *search, const char *path)
+{
+    return map_get(&search->catalog->by_path, path, strlen(path));
 }
 
 static struct position later(struct position a, struct position b)
@@ -65,118 +115,144 @@ static struct position later(struct position a, struct position b)
     return position_before(a, b) ? b : a;
 }
 
-/* Paths are kept without a final slash, so the root is the empty string. */
-static char *step_into(const char *directory, const char *name, size_t length)
+static bool is_wanted(const struct search *search, const struct entry *entry,
+                      const struct meaning *meaning)
 {
-    if (length == 1 && name[0] == '.') {
-        return alloc_string(directory);
-    }
-    if (length == 2 && name[0] == '.' && name[1] == '.') {
-        const char *slash = strrchr(directory, '/');
-        return alloc_format("%.*s", slash ? (int)(slash - directory) : 0, directory);
-    }
-    return alloc_format("%s/%.*s", directory, (int)length, name);
+    return !search->wants_last || meaning == entry->last;
 }
 
-static void walk(struct search *search, const char *start, const char *rest, struct position since,
-                 unsigned depth);
-
-/* Tries all that `entry`, a name in `directory`, has been, with `rest` of the path to go. */
-static void visit(struct search *search, const struct entry *entry, const char *directory,
-                  const char *rest, struct position since, unsigned depth)
+static void match_tree(struct search *search, const struct entry *entry, struct position since)
 {
-    for (size_t i = 0; i < entry->count; i++) {
-        const struct meaning *meaning = &entry->meanings[i];
-        if (!meaning->target && !*rest) {
+    for (const struct meaning *meaning = entry->meanings; meaning; meaning = meaning->next) {
+        if (!meaning->target && is_wanted(search, entry, meaning)) {
             search->has_matched = true;
             search->match(search->context, meaning->file, later(since, meaning->since));
         }
-        if (meaning->target && depth < MAX_LINK_DEPTH &&
+    }
+    for (const struct entry *child = entry->first_child; child; child = child->next_sibling) {
+        match_tree(search, child, since);
+    }
+}
+
+static void walk(struct search *search, const char *directory, struct route route);
+
+/* Goes on from `path`, a name in `directory`, as a directory and as each link that it has been. */
+static void visit(struct search *search, const char *directory, const char *path,
+                  struct route route)
+{
+    const struct entry *entry = find_entry(search, path);
+    for (const struct meaning *link = entry ? entry->meanings : NULL; link; link = link->next) {
+        if (link->target && is_wanted(search, entry, link) && route.depth < MAX_LINK_DEPTH &&
             ++search->links_followed <= MAX_LINKS_FOLLOWED) {
-            char *path = alloc_format("%s/%s", meaning->target, rest);
-            walk(search, path[0] == '/' ? "" : directory, path, later(since, meaning->since),
-                 depth + 1);
-            free(path);
+            char *rest = alloc_format("%s/%s", link->target, route.rest);
+            walk(search, rest[0] == '/' ? "" : directory,
+                 (struct route){rest, min_u64(route.pattern_length, strlen(route.rest)),
+                                later(route.since, link->since), route.depth + 1});
+            free(rest);
+        }
+    }
+    /* A directory without files has no entry, and only leads back out. */
+    if (entry || strncmp(route.rest + strspn(route.rest, "/"), "..", 2) == 0) {
+        walk(search, path, route);
+    }
+}
+
+static void visit_matches(struct search *search, const char *directory, const char *pattern,
+                          struct route route)
+{
+    const struct entry *entry = find_entry(search, directory);
+    for (entry = entry ? entry->first_child : NULL; entry; entry = entry->next_sibling) {
+        if (fnmatch(pattern, basename(entry->path), 0) == 0) {
+            visit(search, directory, entry->path, route);
         }
     }
 }
 
-static void walk(struct search *search, const char *start, const char *rest, struct position since,
-                 unsigned depth)
+static void walk(struct search *search, const char *directory, struct route route)
 {
-    char *directory = alloc_string(start);
-    for (rest += strspn(rest, "/"); *rest;) {
-        size_t length = strcspn(rest, "/");
-        char *path = step_into(directory, rest, length);
-        rest += length + strspn(rest + length, "/");
-        const struct entry *entry = map_get(&search->catalog->by_path, path, strlen(path));
+    route.rest += strspn(route.rest, "/");
+    if (!*route.rest) {
+        const struct entry *entry = find_entry(search, directory);
         if (entry) {
-            visit(search, entry, directory, rest, since, depth);
+            match_tree(search, entry, route.since);
         }
-        free(directory);
-        directory = path;
+        return;
     }
-    free(directory);
+    bool is_pattern = strlen(route.rest) <= route.pattern_length;
+    char *name = alloc_format("%.*s", (int)strcspn(route.rest, "/"), route.rest);
+    route.rest += strlen(name);
+    char *path = NULL;
+    if (strcmp(name, ".") == 0) {
+        walk(search, directory, route);
+    } else if (strcmp(name, "..") == 0) {
+        const char *slash = strrchr(directory, '/');
+        path = alloc_format("%.*s", slash ? (int)(slash - directory) : 0, directory);
+        walk(search, path, route);
+    } else {
+        path = alloc_format("%s/%s", directory, name);
+        if (is_pattern && strpbrk(name, WILDCARDS)) {
+            visit_matches(search, directory, name, route);
+        }
+        visit(search, directory, path, route);
+    }
+    free(path);
+    free(name);
 }
 
-static bool lies_below(const char *path, const char *directory)
+static struct error *explain_absence(const struct catalog *catalog, const char *pattern)
 {
-    size_t length = strlen(directory);
-    while (length > 0 && directory[length - 1] == '/') {
+    size_t length = strlen(pattern);
+    while (length > 1 && pattern[length - 1] == '/') {
         length--;
     }
-    return strncmp(path, directory, length) == 0 && path[length] == '/';
-}
-
-static struct error *explain_absence(const struct catalog *catalog, const char *path)
-{
-    const char *similar = NULL;
-    bool is_directory = false;
+    char *wanted = alloc_format("%.*s", (int)length, pattern);
+    struct suggestions suggestions = {.wanted = wanted};
     void **entries = map_values(&catalog->by_path);
     for (size_t i = 0; i < catalog->by_path.count; i++) {
         const struct entry *entry = entries[i];
-        is_directory |= lies_below(entry->path, path);
-        if (!entry->meanings[0].target && strcmp(basename(entry->path), basename(path)) == 0 &&
-            (!similar || strcmp(entry->path, similar) < 0)) {
-            similar = entry->path;
+        if (entry->first_child || (entry->last && !entry->last->target)) {
+            suggestions_offer(&suggestions, entry->path);
         }
     }
+    char *hint = suggestions_text(&suggestions);
+    struct error *error =
+        error_new(ERROR_FAILED, "the guest never had a regular file %s %s%s",
+                  strpbrk(pattern, WILDCARDS) ? "that matches" : "at or below", pattern, hint);
+    free(hint);
     free(entries);
-    if (is_directory) {
-        return error_new(ERROR_FAILED, "%s is a directory in the guest; name the files in it",
-                         path);
-    }
-    return error_new(ERROR_FAILED, "the guest never created or looked up a regular file %s%s%s",
-                     path, similar ? "; it did have " : "", similar ? similar : "");
+    free(wanted);
+    return error;
 }
 
-struct error *catalog_find(const struct catalog *catalog, const char *path, catalog_match_fn *match,
-                           void *context)
+struct error *catalog_find(const struct catalog *catalog, const char *pattern, bool wants_last,
+                           catalog_match_fn *match, void *context)
 {
-    struct search search = {.catalog = catalog, .match = match, .context = context};
-    walk(&search, "", path, (struct position){0}, 0);
+    struct search search = {
+        .catalog = catalog, .wants_last = wants_last, .match = match, .context = context};
+    walk(&search, "", (struct route){.rest = pattern, .pattern_length = strlen(pattern)});
     if (search.links_followed > MAX_LINKS_FOLLOWED) {
         return error_new(ERROR_FAILED,
-                         "%s leads through too many symbolic links; name the file "
-                         "itself",
-                         path);
+                         "%s leads through too many symbolic links; name the file itself", pattern);
     }
-    return search.has_matched ? NULL : explain_absence(catalog, path);
+    return search.has_matched ? NULL : explain_absence(catalog, pattern);
+}
+
+static void free_meaning(void *value)
+{
+    struct meaning *meaning = value;
+    free(meaning->target);
+    free(meaning);
 }
 
 static void free_entry(void *value)
 {
     struct entry *entry = value;
-    for (size_t i = 0; i < entry->count; i++) {
-        free(entry->meanings[i].target);
-    }
-    map_free(&entry->known, NULL);
-    free(entry->meanings);
     free(entry->path);
     free(entry);
 }
 
 void catalog_free(struct catalog *catalog)
 {
+    map_free(&catalog->known_meanings, free_meaning);
     map_free(&catalog->by_path, free_entry);
 }

@@ -1,6 +1,6 @@
 /*
  * Every name that a file or a symbolic link ever had in a stream of events, for finding what a
- * user's path stands for. A zeroed struct is an empty catalog.
+ * user's path stands for. A struct that is zeroed apart from `until` is an empty catalog.
  */
 #pragma once
 
@@ -9,7 +9,9 @@
 #include "base/error.h"
 
 struct catalog {
+    struct position until; /* what the last meaning of a name is judged by */
     struct map by_path;
+    struct map known_meanings;
 };
 
 /*
@@ -18,11 +20,15 @@ struct catalog {
  */
 typedef void catalog_match_fn(void *context, object_id file, struct position since);
 
-/* Ignores events that are not about names. */
-void catalog_add(struct catalog *catalog, const struct guest_event *event);
+/* Takes only events about names. */
+struct event_sink catalog_sink(struct catalog *catalog);
 
-/* Follows symbolic links in the absolute `path`. Fails if it never led to a file. */
-struct error *catalog_find(const struct catalog *catalog, const char *path, catalog_match_fn *match,
-                           void *context) MUST_CHECK;
+/*
+ * Finds the files at or below the absolute `pattern`, a path that may have wildcards. Symbolic
+ * links are followed in the pattern, and not below it. A name stands for all that it ever did,
+ * unless `wants_last`. Fails, suggesting similar paths, if the pattern never led to a file.
+ */
+struct error *catalog_find(const struct catalog *catalog, const char *pattern, bool wants_last,
+                           catalog_match_fn *match, void *context) MUST_CHECK;
 
 void catalog_free(struct catalog *catalog);

@@ -1,98 +1,220 @@
 #include "analyzers/diffusion/diffusion.h"
 
-#include "analyzers/diffusion/catalog.h"
+#include "analyzers/diffusion/findings.h"
 #include "base/alloc.h"
 
 #include <stdlib.h>
+#include <string.h>
 
-struct secret {
-    object_id file;
-    struct position since;
+struct inquiry {
+    const struct question *question;
+    struct answer *answer;
+    struct timeline timeline;
+    struct catalog catalog;
+
+    label_set label; /* of the subject that is being looked for */
+    struct map seeds_by_place;
+    struct arena seed_arena;
+    /* By node: one more than the step from which it is declassified, or 0. */
+    size_t *declassified_from;
 };
 
-struct query {
-    struct propagation *propagation;
-    struct map secrets;    /* by file */
-    void **by_time;        /* the same */
-    size_t next_to_mature; /* the first of those whose time has not come */
-};
-
-static void add_secret(void *context, object_id file, struct position since)
+/* Returns MAX_LABELS if there is no room for a new one. */
+static size_t find_label(struct answer *answer, const struct subject *subject)
 {
-    struct query *query = context;
-    struct secret *secret = map_get_u64(&query->secrets, file);
-    if (!secret) {
-        map_put_u64(&query->secrets, file,
-                    alloc_copy(&(struct secret){file, since}, sizeof(*secret)));
-    } else if (position_before(since, secret->since)) {
-        secret->since = since;
-    }
-}
-
-static int compare_by_time(const void *first, const void *second)
-{
-    const struct secret *a = *(void *const *)first;
-    const struct secret *b = *(void *const *)second;
-    if (position_equal(a->since, b->since)) {
-        return (a->file > b->file) - (a->file < b->file);
-    }
-    return position_before(a->since, b->since) ? -1 : 1;
-}
-
-static bool has_matured(const struct secret *secret, const struct guest_event *event)
-{
-    return !position_before(event->occasion.position, secret->since);
-}
-
-/* A file becomes a secret when it has both appeared and got the name, in either order. */
-static void propagate(void *context, const struct guest_event *event)
-{
-    struct query *query = context;
-    propagation_handle(query->propagation, event);
-    if (event->type == EVENT_DESCRIBE) {
-        const struct secret *secret = map_get_u64(&query->secrets, event->object);
-        if (secret && has_matured(secret, event)) {
-            propagation_add_secret(query->propagation, secret->file);
+    for (size_t i = 0; i < answer->label_count; i++) {
+        if (strlen(answer->labels[i]) == subject->label_length &&
+            memcmp(answer->labels[i], subject->label, subject->label_length) == 0) {
+            return i;
         }
     }
-    while (event->is_new && query->next_to_mature < query->secrets.count &&
-           has_matured(query->by_time[query->next_to_mature], event)) {
-        const struct secret *secret = query->by_time[query->next_to_mature++];
-        propagation_add_secret(query->propagation, secret->file);
+    if (answer->label_count == MAX_LABELS) {
+        return MAX_LABELS;
     }
+    char *label = arena_zeroed(&answer->arena, subject->label_length + 1);
+    answer->labels[answer->label_count] = memcpy(label, subject->label, subject->label_length);
+    return answer->label_count++;
 }
 
-static void add_name(void *context, const struct guest_event *event)
+struct error *diffusion_check(const struct question *question)
 {
-    catalog_add(context, event);
+    struct answer scratch = {0};
+    bool fits = true;
+    for (size_t i = 0; i < question->subject_count && fits; i++) {
+        fits = find_label(&scratch, &question->subjects[i]) < MAX_LABELS;
+    }
+    arena_free(&scratch.arena);
+    return fits ? NULL
+                : error_new(ERROR_USAGE,
+                            "at most %d labels can be followed at once; give several paths the "
+                            "same one, as in LABEL=PATH, or name their directory",
+                            MAX_LABELS);
 }
 
-static struct error *find_secrets(struct store *store, const char *const *paths, size_t path_count,
-                                  struct query *query)
+/* A target is followed back from the last moment at which it can have received anything. */
+static void add_seed(void *context, node_index node, step_index since)
 {
-    struct catalog catalog = {0};
-    struct error *error = store_play_names(store, (struct event_sink){add_name, &catalog});
-    for (size_t i = 0; i < path_count && !error; i++) {
-        error = catalog_find(&catalog, paths[i], add_secret, query);
+    struct inquiry *inquiry = context;
+    bool is_forwards = inquiry->question->direction == QUESTION_FORWARDS;
+    const uint32_t place[] = {node,
+                              is_forwards ? since : inquiry->timeline.nodes[node].last_inflow};
+    struct seed *seed = map_get(&inquiry->seeds_by_place, place, sizeof(place));
+    if (!seed) {
+        seed = arena_zeroed(&inquiry->seed_arena, sizeof(*seed));
+        *seed = (struct seed){.node = place[0], .step = place[1]};
+        map_put(&inquiry->seeds_by_place, place, sizeof(place), seed);
     }
-    catalog_free(&catalog);
+    seed->labels |= inquiry->label;
+}
+
+static struct error *find_seeds(struct inquiry *inquiry)
+{
+    const struct question *question = inquiry->question;
+    struct subject_search search = {&inquiry->timeline, &inquiry->catalog, question->direction,
+                                    add_seed, inquiry};
+    struct error *error = NULL;
+    for (size_t i = 0; i < question->subject_count && !error; i++) {
+        inquiry->label = label_bit(find_label(inquiry->answer, &question->subjects[i]));
+        error = subject_find(&search, &question->subjects[i]);
+    }
     return error;
 }
 
-struct error *diffusion_trace(struct store *store, struct position until, const char *const *paths,
-                              size_t path_count, struct propagation *propagation)
+static void declassify_node(void *context, node_index node, step_index since)
 {
-    struct query query = {.propagation = propagation};
-    struct error *error = find_secrets(store, paths, path_count, &query);
+    size_t *from = &((struct inquiry *)context)->declassified_from[node];
+    *from = *from ? min_u64(*from, since + 1) : since + 1;
+}
+
+static bool is_declassified_program(const struct question *question,
+                                    const struct object_facts *facts)
+{
+    for (size_t i = 0; facts->kind == OBJECT_PROCESS && i < question->declassifier_count; i++) {
+        const struct subject *subject = &question->declassifiers[i];
+        if (subject->kind == SUBJECT_COMMAND && actor_is_called(&facts->process, subject->name)) {
+            return true;
+        }
+    }
+    return false;
+}
+
+/* What counts is whether the source is declassified as the flow opens. */
+static void mark_declassified_flows(struct inquiry *inquiry)
+{
+    struct timeline *timeline = &inquiry->timeline;
+    bool *runs_program = alloc_zeroed((timeline->node_count + 1) * sizeof(bool));
+    for (size_t i = 0; i < timeline->step_count; i++) {
+        const struct step *step = &timeline->steps[i];
+        if (step->type == STEP_OPEN) {
+            struct flow *flow = &timeline->flows[step->subject];
+            size_t from = inquiry->declassified_from[flow->source];
+            flow->is_declassified = runs_program[flow->source] || (from && from <= i);
+        } else if (step->type == STEP_NOTE && timeline->notes[step->subject].appearance) {
+            const struct note *note = &timeline->notes[step->subject];
+            runs_program[note->object] =
+                is_declassified_program(inquiry->question, &note->appearance->facts);
+        }
+    }
+    free(runs_program);
+}
+
+static struct error *declassify(struct inquiry *inquiry)
+{
+    const struct question *question = inquiry->question;
+    if (question->declassifier_count == 0) {
+        return NULL;
+    }
+    inquiry->declassified_from = alloc_zeroed((inquiry->timeline.node_count + 1) * sizeof(size_t));
+    struct subject_search search = {&inquiry->timeline, &inquiry->catalog, QUESTION_FORWARDS,
+                                    declassify_node, inquiry};
+    for (size_t i = 0; i < question->declassifier_count; i++) {
+        const struct subject *subject = &question->declassifiers[i];
+        struct error *error =
+            subject->kind == SUBJECT_COMMAND ? NULL : subject_find(&search, subject);
+        if (error) {
+            return error_wrap(error, "nothing to declassify");
+        }
+    }
+    mark_declassified_flows(inquiry);
+    return NULL;
+}
+
+static void add_machine(struct answer *answer, const struct timeline *timeline,
+                        const char *recording)
+{
+    struct answer_machine *machine = arena_zeroed(&answer->arena, sizeof(*machine));
+    machine->recording = arena_string(&answer->arena, recording);
+    machine->name = arena_string(&answer->arena, basename(recording));
+    if (timeline->step_count > 0) {
+        machine->start = timeline_occasion(timeline, 0);
+        machine->end = timeline_occasion(timeline, timeline->step_count - 1);
+    }
+    answer->machines = arena_zeroed(&answer->arena, sizeof(struct answer_machine *));
+    answer->machines[answer->machine_count++] = machine;
+}
+
+static void follow_seeds(struct inquiry *inquiry)
+{
+    size_t count = inquiry->seeds_by_place.count;
+    void **found = map_values(&inquiry->seeds_by_place);
+    struct seed *seeds = alloc_resize(NULL, count, sizeof(*seeds));
+    for (size_t i = 0; i < count; i++) {
+        seeds[i] = *(const struct seed *)found[i];
+    }
+    struct crossings crossings =
+        propagate(&inquiry->timeline, inquiry->question->direction, seeds, count);
+    findings_build(inquiry->answer, &inquiry->timeline, &crossings);
+    crossings_free(&crossings);
+    free(seeds);
+    free(found);
+}
+
+static struct error *inquire(struct inquiry *inquiry, const struct question_source *source)
+{
+    struct timeline *timeline = &inquiry->timeline;
+    struct error *error = store_play_names(source->store, catalog_sink(&inquiry->catalog));
     if (!error) {
-        query.by_time = map_values(&query.secrets);
-        qsort(query.by_time, query.secrets.count, sizeof(*query.by_time), compare_by_time);
-        error = store_play(store, until, (struct event_sink){propagate, &query});
+        error = store_play(source->store, source->until, timeline_sink(timeline));
+    }
+    if (error) {
+        return error;
+    }
+    timeline_finish(timeline);
+    /* The answer points to the timeline's appearances, and outlives it. */
+    inquiry->answer->arena = timeline->arena;
+    timeline->arena = (struct arena){0};
+    add_machine(inquiry->answer, timeline, source->recording);
+    error = find_seeds(inquiry);
+    if (!error) {
+        error = declassify(inquiry);
     }
     if (!error) {
-        propagation_finish(propagation);
+        follow_seeds(inquiry);
     }
-    free(query.by_time);
-    map_free(&query.secrets, free);
+    return error;
+}
+
+struct error *diffusion_ask(const struct question *question, const struct question_source *source,
+                            struct answer **answer)
+{
+    struct inquiry inquiry = {
+        .question = question,
+        .answer = alloc_zeroed(sizeof(struct answer)),
+        .catalog.until = source->until,
+    };
+    inquiry.answer->direction = question->direction;
+    struct error *error = diffusion_check(question);
+    if (!error) {
+        error = inquire(&inquiry, source);
+    }
+    timeline_free(&inquiry.timeline);
+    catalog_free(&inquiry.catalog);
+    map_free(&inquiry.seeds_by_place, NULL);
+    arena_free(&inquiry.seed_arena);
+    free(inquiry.declassified_from);
+    if (error) {
+        answer_destroy(inquiry.answer);
+    }
+    *answer = error ? NULL : inquiry.answer;
     return error;
 }

@@ -1,372 +1,395 @@
 #include "analyzers/diffusion/propagation.h"
 
-#include "analyzers/map.h"
 #include "base/alloc.h"
 
+#include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/queue.h>
 
-struct flow;
-TAILQ_HEAD(flow_list, flow);
-
-struct node {
-    struct holder holder; /* first, so that a holder is its node */
-    bool is_classified;
-    bool has_reported_removal;
-    struct flow_list inflows;
-    struct flow_list outflows;
-    /* For searches: the last one that came here, and the way back to where it began. */
-    uint64_t search;
-    struct flow *onward;
-    struct node *next_in_search;
+/* Indexes of flows or nodes. */
+struct list {
+    uint32_t *items;
+    size_t count;
+    size_t capacity;
 };
 
-struct flow {
-    struct node *source;
-    struct node *destination;
-    bool is_connection;
-    struct occasion opening;
-    TAILQ_ENTRY(flow) as_inflow;
-    TAILQ_ENTRY(flow) as_outflow;
-    TAILQ_ENTRY(flow) in_order;
+/* "Near", "far", "in" and "out" are all as the question's direction sees them. */
+struct state {
+    label_set held;
+    label_set possible; /* those, and the ones that open flows may have brought */
+    /* These keep flows that have ended, until they are next looked at or full. */
+    struct list inflows;
+    struct list outflows;
+    node_index first_giver;
+    /* The last search that came here, and the way back to where it began. */
+    flow_index onward;
+    uint64_t search;
 };
 
 struct propagation {
-    struct finding_sink sink;
-    struct occasion now;
-    bool is_finishing;
-    struct map nodes;
-    struct map flows;
-    struct flow_list open_flows;
-    struct map reported; /* edges and gaps, each of which is reported once */
+    const struct timeline *timeline;
+    bool is_forwards;
+    step_index now;
+    struct state *states;
+    bool *is_open;
+    struct map edges;
+    struct map reported_gaps; /* to their labels */
+    struct map other_gaps;
+    struct list queue;
     uint64_t search_count;
-    struct holder **history;
-    size_t history_count;
-    size_t history_capacity;
+    struct crossings found;
 };
 
-static void report(struct propagation *propagation, struct finding finding)
+static void list_add(struct list *list, uint32_t item)
 {
-    propagation->sink.handle(propagation->sink.context, &finding);
+    list->items = alloc_grow(list->items, &list->capacity, list->count + 1, sizeof(item));
+    list->items[list->count++] = item;
 }
 
-static bool is_first_report(struct propagation *propagation, const void *key, size_t key_size)
+static const struct list *prune(const struct propagation *propagation, struct list *flows)
 {
-    bool is_first = !map_get(&propagation->reported, key, key_size);
-    if (is_first) {
-        map_put(&propagation->reported, key, key_size, propagation);
+    size_t kept = 0;
+    for (size_t i = 0; i < flows->count; i++) {
+        if (propagation->is_open[flows->items[i]]) {
+            flows->items[kept++] = flows->items[i];
+        }
     }
-    return is_first;
+    flows->count = kept;
+    return flows;
 }
 
-static bool is_new_edge(struct propagation *propagation, const struct node *source,
-                        const struct node *destination)
+/* Leaves a pruned list half empty, so that pruning takes constant time for each flow. */
+static void add_open_flow(const struct propagation *propagation, struct list *flows,
+                          flow_index flow)
 {
-    const object_id edge[] = {source->holder.id, destination->holder.id};
-    return is_first_report(propagation, edge, sizeof(edge));
-}
-
-static char *copy_path(const char *path)
-{
-    return path ? alloc_string(path) : NULL;
-}
-
-/* A process can change its user and its command unannounced, and shows that when it acts. */
-static void update_process(struct node *node, const struct actor *actor)
-{
-    struct object_facts *facts = &node->holder.facts;
-    if (facts->kind == OBJECT_PROCESS && facts->process.pid == actor->pid) {
-        facts->process = *actor;
+    if (flows->count == flows->capacity) {
+        prune(propagation, flows);
+        flows->items = alloc_grow(flows->items, &flows->capacity, 2 * flows->count, sizeof(flow));
     }
+    list_add(flows, flow);
 }
 
-static void classify(struct propagation *propagation, struct node *node, const struct node *source,
-                     struct occasion occasion)
+static node_index near_end(const struct propagation *propagation, flow_index index)
 {
-    struct holder *holder = &node->holder;
-    node->is_classified = true;
-    holder->from = source ? &source->holder : NULL;
-    holder->since = occasion;
-    holder->first_path = copy_path(holder->path);
-    holder->is_unfinished = propagation->is_finishing;
-    propagation->history = alloc_grow(propagation->history, &propagation->history_capacity,
-                                      propagation->history_count + 1, sizeof(struct holder *));
-    propagation->history[propagation->history_count++] = holder;
-    report(propagation, (struct finding){FINDING_ADD, occasion, holder, holder->from, NULL});
+    const struct flow *flow = &propagation->timeline->flows[index];
+    return propagation->is_forwards ? flow->source : flow->destination;
 }
 
-/* Moves data along one flow, whose source is classified. */
-static void cross(struct propagation *propagation, const struct flow *flow)
+static node_index far_end(const struct propagation *propagation, flow_index index)
 {
-    struct node *destination = flow->destination;
-    if (flow->source == destination || !is_new_edge(propagation, flow->source, destination)) {
+    const struct flow *flow = &propagation->timeline->flows[index];
+    return propagation->is_forwards ? flow->destination : flow->source;
+}
+
+static void report(struct propagation *propagation, struct crossing crossing)
+{
+    struct crossings *found = &propagation->found;
+    found->items = alloc_grow(found->items, &found->capacity, found->count + 1, sizeof(crossing));
+    crossing.step = propagation->now;
+    found->items[found->count++] = crossing;
+}
+
+/* Makes labels possible at a node, and wherever open flows lead from there. */
+static void anticipate(struct propagation *propagation, node_index first, label_set labels)
+{
+    if (!(labels & ~propagation->states[first].possible)) {
         return;
     }
-    struct occasion occasion = propagation->now;
-    memcpy(occasion.via, flow->opening.via, sizeof(occasion.via));
-    if (!flow->is_connection) {
-        occasion.actor = flow->opening.actor;
-    }
-    update_process(destination, &occasion.actor);
-    if (!destination->is_classified) {
-        classify(propagation, destination, flow->source, occasion);
-    } else if (!flow->is_connection || flow->source->holder.from != &destination->holder) {
-        /* The way back along a two-way connection is no news. */
-        report(propagation, (struct finding){FINDING_FLOW, occasion, &destination->holder,
-                                             &flow->source->holder, NULL});
+    struct list *queue = &propagation->queue;
+    propagation->states[first].possible |= labels;
+    queue->count = 0;
+    list_add(queue, first);
+    for (size_t next = 0; next < queue->count; next++) {
+        const struct list *flows =
+            prune(propagation, &propagation->states[queue->items[next]].outflows);
+        for (size_t i = 0; i < flows->count; i++) {
+            node_index node = far_end(propagation, flows->items[i]);
+            if (labels & ~propagation->states[node].possible) {
+                propagation->states[node].possible |= labels;
+                list_add(queue, node);
+            }
+        }
     }
 }
 
-/* Crosses the connections of all objects that were classified from index `first` on. */
+static struct edge *find_edge(struct propagation *propagation, const struct flow *flow)
+{
+    const node_index ends[] = {flow->source, flow->destination};
+    struct edge *edge = map_get(&propagation->edges, ends, sizeof(ends));
+    if (!edge) {
+        edge = arena_zeroed(&propagation->found.edges, sizeof(*edge));
+        map_put(&propagation->edges, ends, sizeof(ends), edge);
+    }
+    return edge;
+}
+
+/* Carries what the near end holds along one flow. */
+static void cross(struct propagation *propagation, flow_index index, uint64_t bytes)
+{
+    const struct flow *flow = &propagation->timeline->flows[index];
+    node_index receiver = far_end(propagation, index);
+    const struct state *near = &propagation->states[near_end(propagation, index)];
+    struct state *far = &propagation->states[receiver];
+    struct edge *edge = find_edge(propagation, flow);
+    edge->bytes += bytes;
+    label_set gained = near->held & ~far->held;
+    bool is_way_back = flow->is_connection && !gained && near->first_giver == receiver;
+    if (is_way_back || !(near->held & ~edge->labels)) {
+        return;
+    }
+    report(propagation, (struct crossing){
+                            .type = far->held ? FINDING_FLOW : FINDING_ADD,
+                            .node = receiver,
+                            .labels = near->held,
+                            .gained = gained,
+                            .flow = flow,
+                            .edge = edge->labels ? NULL : edge,
+                        });
+    if (!far->held) {
+        far->first_giver = near_end(propagation, index);
+    }
+    edge->labels |= near->held;
+    far->held |= gained;
+}
+
+/* Crosses the connections of each object that gained a label in the crossings from `first` on. */
 static void spread(struct propagation *propagation, size_t first)
 {
-    for (size_t i = first; i < propagation->history_count; i++) {
-        const struct node *node = (const struct node *)propagation->history[i];
-        const struct flow *flow;
-        TAILQ_FOREACH(flow, &node->outflows, as_outflow)
-        {
-            if (flow->is_connection) {
-                cross(propagation, flow);
+    for (size_t next = first; propagation->is_forwards && next < propagation->found.count; next++) {
+        struct crossing crossing = propagation->found.items[next];
+        if (!crossing.gained) {
+            continue;
+        }
+        const struct list *flows = prune(propagation, &propagation->states[crossing.node].outflows);
+        for (size_t i = 0; i < flows->count; i++) {
+            if (propagation->timeline->flows[flows->items[i]].is_connection) {
+                cross(propagation, flows->items[i], 0);
             }
         }
     }
 }
 
-/* Returns the first flow of a shortest open chain from a classified object to `target`. */
-static const struct flow *find_open_chain(struct propagation *propagation, struct node *target)
+/*
+ * Returns the first flow of a shortest open chain from a holder of `label` to `target`, where that
+ * is possible and not held. There is one, since a flow that ends leaves what it brought as held.
+ */
+static flow_index find_open_chain(struct propagation *propagation, node_index target,
+                                  label_set label)
 {
     uint64_t search = ++propagation->search_count;
-    target->search = search;
-    target->onward = NULL;
-    target->next_in_search = NULL;
-    struct node *last = target;
-    for (const struct node *node = target; node; node = node->next_in_search) {
-        struct flow *flow;
-        TAILQ_FOREACH(flow, &node->inflows, as_inflow)
-        {
-            struct node *source = flow->source;
-            if (source->is_classified) {
-                return flow;
+    struct list *queue = &propagation->queue;
+    propagation->states[target].search = search;
+    queue->count = 0;
+    list_add(queue, target);
+    for (size_t next = 0;; next++) {
+        assert(next < queue->count);
+        const struct list *flows =
+            prune(propagation, &propagation->states[queue->items[next]].inflows);
+        for (size_t i = 0; i < flows->count; i++) {
+            node_index node = near_end(propagation, flows->items[i]);
+            struct state *state = &propagation->states[node];
+            if (state->held & label) {
+                return flows->items[i];
             }
-            if (source->search != search) {
-                source->search = search;
-                source->onward = flow;
-                source->next_in_search = NULL;
-                last->next_in_search = source;
-                last = source;
+            if (state->possible & label && state->search != search) {
+                state->search = search;
+                state->onward = flows->items[i];
+                list_add(queue, node);
             }
         }
     }
-    return NULL;
 }
 
-/* Whether the object holds classified data, counting what open flows may have brought it. */
-static bool settle(struct propagation *propagation, struct node *node)
+/* Lets open flows deliver all that they may have brought to a node, and returns its labels. */
+static label_set settle(struct propagation *propagation, node_index node)
 {
-    if (!node->is_classified) {
-        size_t first = propagation->history_count;
-        const struct flow *flow = find_open_chain(propagation, node);
-        for (; flow; flow = flow->destination->onward) {
-            cross(propagation, flow);
+    const struct state *state = &propagation->states[node];
+    while (state->possible != state->held) {
+        size_t first = propagation->found.count;
+        label_set label = label_bit(first_label(state->possible & ~state->held));
+        flow_index flow = find_open_chain(propagation, node, label);
+        cross(propagation, flow, 0);
+        while (far_end(propagation, flow) != node) {
+            flow = propagation->states[far_end(propagation, flow)].onward;
+            cross(propagation, flow, 0);
         }
         spread(propagation, first);
     }
-    return node->is_classified;
+    return state->held;
 }
 
-static void take_effect(struct propagation *propagation, const struct flow *flow, uint64_t bytes)
+static void take_effect(struct propagation *propagation, flow_index flow, uint64_t bytes)
 {
-    if (settle(propagation, flow->source)) {
-        size_t first = propagation->history_count;
-        flow->destination->holder.bytes += bytes;
-        cross(propagation, flow);
+    if (settle(propagation, near_end(propagation, flow))) {
+        size_t first = propagation->found.count;
+        cross(propagation, flow, bytes);
         spread(propagation, first);
     }
 }
 
-static void open_flow(struct propagation *propagation, const struct guest_event *event)
+static void begin_flow(struct propagation *propagation, flow_index flow)
 {
-    struct node *source = map_get_u64(&propagation->nodes, event->source);
-    struct node *destination = map_get_u64(&propagation->nodes, event->object);
-    if (!source || !destination) {
-        return;
-    }
-    struct flow *flow = alloc_zeroed(sizeof(*flow));
-    flow->source = source;
-    flow->destination = destination;
-    flow->is_connection = event->type == EVENT_CONNECT;
-    flow->opening = event->occasion;
-    map_put_u64(&propagation->flows, event->flow, flow);
-    TAILQ_INSERT_TAIL(&source->outflows, flow, as_outflow);
-    TAILQ_INSERT_TAIL(&destination->inflows, flow, as_inflow);
-    TAILQ_INSERT_TAIL(&propagation->open_flows, flow, in_order);
-    if (flow->is_connection && source->is_classified) {
+    struct state *near = &propagation->states[near_end(propagation, flow)];
+    node_index far = far_end(propagation, flow);
+    propagation->is_open[flow] = true;
+    add_open_flow(propagation, &near->outflows, flow);
+    add_open_flow(propagation, &propagation->states[far].inflows, flow);
+    anticipate(propagation, far, near->possible);
+    if (propagation->is_forwards && propagation->timeline->flows[flow].is_connection &&
+        near->held) {
         take_effect(propagation, flow, 0);
     }
 }
 
-static void end_flow(struct propagation *propagation, const struct guest_event *event)
+static void stop_flow(struct propagation *propagation, flow_index index)
 {
-    struct flow *flow = map_take_u64(&propagation->flows, event->flow);
-    if (!flow) {
-        return;
-    }
-    TAILQ_REMOVE(&flow->source->outflows, flow, as_outflow);
-    TAILQ_REMOVE(&flow->destination->inflows, flow, as_inflow);
-    TAILQ_REMOVE(&propagation->open_flows, flow, in_order);
-    if (event->type == EVENT_COMPLETE) {
-        take_effect(propagation, flow, event->bytes);
-    }
-    free(flow);
-}
-
-static void describe(struct propagation *propagation, const struct guest_event *event)
-{
-    struct node *node = map_get_u64(&propagation->nodes, event->object);
-    if (!node) {
-        node = alloc_zeroed(sizeof(*node));
-        node->holder.id = event->object;
-        TAILQ_INIT(&node->inflows);
-        TAILQ_INIT(&node->outflows);
-        map_put_u64(&propagation->nodes, event->object, node);
-    }
-    struct holder *holder = &node->holder;
-    char *old_path = holder->path;
-    struct actor old_process = holder->facts.process;
-    holder->facts = *event->facts;
-    holder->path = copy_path(event->path);
-    if (event->type == EVENT_RENAME) {
-        /* A file that was made without a name can be given one. */
-        holder->is_unlinked = false;
-        if (node->is_classified) {
-            report(propagation, (struct finding){FINDING_RENAME, event->occasion, holder, NULL,
-                                                 old_path ? old_path : old_process.command});
-        }
-    }
-    free(old_path);
-}
-
-static void free_node(void *value)
-{
-    struct node *node = value;
-    free(node->holder.path);
-    free(node->holder.first_path);
-    free(node);
-}
-
-static void remove_object(struct propagation *propagation, const struct guest_event *event)
-{
-    struct node *node = map_get_u64(&propagation->nodes, event->object);
-    if (!node) {
-        return;
-    }
-    node->holder.is_unlinked |= event->type == EVENT_UNLINK;
-    node->holder.is_destroyed |= event->type == EVENT_DESTROY;
-    if (node->is_classified && !node->has_reported_removal) {
-        node->has_reported_removal = true;
-        update_process(node, &event->occasion.actor);
+    node_index node = near_end(propagation, index);
+    label_set labels = settle(propagation, node);
+    const struct flow *flow = &propagation->timeline->flows[index];
+    struct edge *edge = labels ? find_edge(propagation, flow) : NULL;
+    if (edge && labels & ~edge->stopped_labels) {
+        edge->stopped_labels |= labels;
         report(propagation,
-               (struct finding){FINDING_REMOVE, event->occasion, &node->holder, NULL, NULL});
-    }
-    if (node->holder.is_destroyed && !node->is_classified && TAILQ_EMPTY(&node->inflows) &&
-        TAILQ_EMPTY(&node->outflows)) {
-        free_node(map_take_u64(&propagation->nodes, event->object));
+               (struct crossing){
+                   .type = FINDING_DECLASSIFY, .node = node, .labels = labels, .flow = flow});
     }
 }
 
-static void handle_gap(struct propagation *propagation, const struct guest_event *event)
+static void handle_flow(struct propagation *propagation, flow_index index, bool begins)
 {
-    struct node *exposed = map_get_u64(&propagation->nodes, event->source);
-    if (event->source && (!exposed || !settle(propagation, exposed))) {
+    const struct flow *flow = &propagation->timeline->flows[index];
+    if (!flow->moves_data) {
         return;
     }
+    if (flow->is_declassified) {
+        if (!begins) {
+            stop_flow(propagation, index);
+        }
+    } else if (begins) {
+        begin_flow(propagation, index);
+    } else {
+        take_effect(propagation, index, flow->bytes);
+        propagation->is_open[index] = false;
+    }
+}
+
+/* Forwards a gap matters if it exposes a holder, and backwards if a holder is who acted. */
+static void handle_gap(struct propagation *propagation, const struct note *gap)
+{
+    const struct timeline *timeline = propagation->timeline;
+    node_index node = propagation->is_forwards ? gap->source : gap->object;
+    label_set labels = node ? settle(propagation, node) : ~(label_set)0;
     struct {
-        object_id process;
-        object_id exposed;
+        node_index process;
+        node_index exposed;
         char via[OPERATION_SIZE];
-    } key = {event->object, event->source, ""};
-    memcpy(key.via, event->occasion.via, sizeof(key.via));
-    if (is_first_report(propagation, &key, sizeof(key))) {
-        report(propagation, (struct finding){FINDING_GAP, event->occasion,
-                                             exposed ? &exposed->holder : NULL, NULL, NULL});
-    }
-}
-
-void propagation_handle(struct propagation *propagation, const struct guest_event *event)
-{
-    propagation->now = event->occasion;
-    switch (event->type) {
-    case EVENT_DESCRIBE:
-    case EVENT_RENAME:
-        describe(propagation, event);
-        break;
-    case EVENT_UNLINK:
-    case EVENT_DESTROY:
-        remove_object(propagation, event);
-        break;
-    case EVENT_TRANSFER:
-    case EVENT_CONNECT:
-        open_flow(propagation, event);
-        break;
-    case EVENT_COMPLETE:
-    case EVENT_CANCEL:
-        end_flow(propagation, event);
-        break;
-    case EVENT_GAP:
-        handle_gap(propagation, event);
-        break;
-    case EVENT_NAME:
-    case EVENT_SYMLINK:
-        break;
-    }
-}
-
-void propagation_add_secret(struct propagation *propagation, object_id object)
-{
-    struct node *node = map_get_u64(&propagation->nodes, object);
-    if (!node || node->is_classified || node->holder.is_destroyed) {
+    } key = {gap->object, gap->source, ""};
+    memcpy(key.via, timeline->deeds[timeline->steps[gap->step].deed]->via, sizeof(key.via));
+    label_set *reported = map_get(&propagation->reported_gaps, &key, sizeof(key));
+    if (!labels) {
+        if (!propagation->is_forwards) {
+            map_put(&propagation->other_gaps, &key, sizeof(key), propagation);
+        }
         return;
     }
-    struct occasion occasion = propagation->now;
-    strncpy(occasion.via, "secret", sizeof(occasion.via));
-    size_t first = propagation->history_count;
-    classify(propagation, node, NULL, occasion);
-    spread(propagation, first);
+    if (!reported) {
+        reported = arena_zeroed(&propagation->found.edges, sizeof(*reported));
+        map_put(&propagation->reported_gaps, &key, sizeof(key), reported);
+        map_take(&propagation->other_gaps, &key, sizeof(key));
+    }
+    if (labels & ~*reported) {
+        *reported |= labels;
+        report(propagation, (struct crossing){.type = FINDING_GAP, .node = node, .labels = labels});
+    }
 }
 
-void propagation_finish(struct propagation *propagation)
+static void take_step(struct propagation *propagation)
 {
-    propagation->is_finishing = true;
-    const struct flow *flow;
-    TAILQ_FOREACH(flow, &propagation->open_flows, in_order)
-    {
-        if (!flow->is_connection && flow->destination->holder.facts.kind != OBJECT_PROCESS) {
-            take_effect(propagation, flow, 0);
+    const struct timeline *timeline = propagation->timeline;
+    const struct step *step = &timeline->steps[propagation->now];
+    if (step->type != STEP_NOTE) {
+        handle_flow(propagation, step->subject,
+                    (step->type == STEP_OPEN) == propagation->is_forwards);
+    } else if (timeline->notes[step->subject].type == EVENT_GAP) {
+        handle_gap(propagation, &timeline->notes[step->subject]);
+    }
+}
+
+static void sow(struct propagation *propagation, const struct seed *seed)
+{
+    struct state *state = &propagation->states[seed->node];
+    label_set gained = seed->labels & ~state->held;
+    if (gained) {
+        size_t first = propagation->found.count;
+        report(propagation, (struct crossing){.type = state->held ? FINDING_FLOW : FINDING_ADD,
+                                              .node = seed->node,
+                                              .labels = gained,
+                                              .gained = gained});
+        state->held |= gained;
+        anticipate(propagation, seed->node, gained);
+        spread(propagation, first);
+    }
+}
+
+static int compare_seeds(const void *first, const void *second)
+{
+    const struct seed *a = first;
+    const struct seed *b = second;
+    if (a->step != b->step) {
+        return a->step < b->step ? -1 : 1;
+    }
+    return (a->node > b->node) - (a->node < b->node);
+}
+
+static void run(struct propagation *propagation, const struct seed *seeds, size_t seed_count)
+{
+    size_t step_count = propagation->timeline->step_count;
+    size_t sown = 0;
+    for (size_t i = 0; i < step_count; i++) {
+        propagation->now = propagation->is_forwards ? i : step_count - 1 - i;
+        take_step(propagation);
+        while (sown < seed_count) {
+            const struct seed *next =
+                &seeds[propagation->is_forwards ? sown : seed_count - 1 - sown];
+            if (next->step != propagation->now) {
+                break;
+            }
+            sow(propagation, next);
+            sown++;
         }
     }
 }
 
-const struct holder *const *propagation_history(const struct propagation *propagation,
-                                                size_t *count)
+struct crossings propagate(const struct timeline *timeline, enum question_direction direction,
+                           struct seed *seeds, size_t seed_count)
 {
-    *count = propagation->history_count;
-    return (const struct holder *const *)propagation->history;
+    struct propagation propagation = {
+        .timeline = timeline,
+        .is_forwards = direction == QUESTION_FORWARDS,
+        .states = alloc_zeroed((timeline->node_count + 1) * sizeof(struct state)),
+        .is_open = alloc_zeroed((timeline->flow_count + 1) * sizeof(bool)),
+    };
+    if (seed_count > 0) {
+        qsort(seeds, seed_count, sizeof(*seeds), compare_seeds);
+    }
+    run(&propagation, seeds, seed_count);
+    propagation.found.other_gap_count = propagation.other_gaps.count;
+
+    for (size_t i = 0; i < timeline->node_count; i++) {
+        free(propagation.states[i].inflows.items);
+        free(propagation.states[i].outflows.items);
+    }
+    free(propagation.states);
+    free(propagation.is_open);
+    free(propagation.queue.items);
+    map_free(&propagation.edges, NULL);
+    map_free(&propagation.reported_gaps, NULL);
+    map_free(&propagation.other_gaps, NULL);
+    return propagation.found;
 }
 
-struct propagation *propagation_create(struct finding_sink sink)
+void crossings_free(struct crossings *crossings)
 {
-    struct propagation *propagation = alloc_zeroed(sizeof(*propagation));
-    propagation->sink = sink;
-    TAILQ_INIT(&propagation->open_flows);
-    return propagation;
-}
-
-void propagation_destroy(struct propagation *propagation)
-{
-    map_free(&propagation->nodes, free_node);
-    map_free(&propagation->flows, free);
-    map_free(&propagation->reported, NULL);
-    free(propagation->history);
-    free(propagation);
+    free(crossings->items);
+    arena_free(&crossings->edges);
 }

@@ -1,66 +1,52 @@
 /*
- * Follows classified data through a stream of events. An object that has held it stays classified.
+ * Follows labels through a timeline. Data may cross a flow at any moment while that is open, so a
+ * label reaches an object exactly if a series of flows leads there, with a moment in each that is
+ * no earlier than the one before. That rule reads the same in a mirror: a question backwards is the
+ * same computation with time and every flow reversed.
  *
- * A transfer takes effect when it completes, so one that fails moves nothing. But while it is open
- * it may already have moved a part. So when a flow completes, its source counts as classified if
- * a chain of open flows leads to it from a classified object, and that chain takes effect too.
- * A connection takes effect as soon as its source is classified.
+ * A crossing is dated as late as it can be: to the end of the flow, unless a crossing that depends
+ * on it comes sooner. Forwards, a connection is crossed as soon as there is something to carry.
  */
 #pragma once
 
-#include "analyzers/events.h"
+#include "analyzers/diffusion/timeline.h"
 
-struct propagation;
-
-/* An object as it is now. A classified one lives as long as the propagation. */
-struct holder {
-    object_id id;
-    struct object_facts facts;
-    char *path;
-    bool is_unlinked;
-    bool is_destroyed;
-
-    /* How it became classified. A secret came from nothing. */
-    const struct holder *from;
-    struct occasion since;
-    char *first_path;
-    bool is_unfinished; /* by a transfer that was still open when the stream ended */
-    uint64_t bytes;     /* that transfers from classified objects put in it */
+/* An object that has labels from a step on, or backwards up to it. */
+struct seed {
+    node_index node;
+    step_index step;
+    label_set labels;
 };
 
-enum finding_type {
-    FINDING_ADD,
-    FINDING_FLOW, /* the first from this source to an object that is already classified */
-    FINDING_RENAME,
-    FINDING_REMOVE,
-    FINDING_GAP,
+/* What has moved from one object to another. */
+struct edge {
+    label_set labels;
+    label_set stopped_labels;
+    uint64_t bytes;
 };
 
-struct finding {
+/* The bare bones of a finding about `node`. */
+struct crossing {
     enum finding_type type;
-    struct occasion occasion;
-    /* For a gap, the classified object whose data may have moved, or NULL if it may be any. */
-    const struct holder *object;
-    const struct holder *from;
-    const char *old_name; /* for a rename: the path, or the command of a process */
+    step_index step;
+    node_index node;
+    label_set labels;
+    label_set gained;        /* those that the node did not have before */
+    const struct flow *flow; /* NULL for a seed or a gap */
+    const struct edge *edge; /* only in the first crossing of that edge */
 };
 
-struct finding_sink {
-    void (*handle)(void *context, const struct finding *finding);
-    void *context;
+/* In the order of the question's direction. */
+struct crossings {
+    struct crossing *items;
+    size_t count;
+    size_t capacity;
+    size_t other_gap_count; /* as in the answer */
+    struct arena edges;
 };
 
-struct propagation *propagation_create(struct finding_sink sink);
-void propagation_destroy(struct propagation *propagation);
+/* Sorts `seeds`. */
+struct crossings propagate(const struct timeline *timeline, enum question_direction direction,
+                           struct seed *seeds, size_t seed_count);
 
-void propagation_handle(struct propagation *propagation, const struct guest_event *event);
-
-/* Makes a secret of `object`, as of the last event. Does nothing unless the object exists. */
-void propagation_add_secret(struct propagation *propagation, object_id object);
-
-/* Ends the stream. Writes that are still open take effect, as they have handed over a part. */
-void propagation_finish(struct propagation *propagation);
-
-/* Every object that has been classified, in the order of that. */
-const struct holder *const *propagation_history(const struct propagation *propagation,
-                                                size_t *count);
+void crossings_free(struct crossings *crossings);

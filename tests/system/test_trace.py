@@ -92,12 +92,12 @@ def test_a_secret_that_comes_after_the_position_has_gone_nowhere(leak, leak_even
     assert jsonl("trace", leak.path, "--secret", "/tmp/first", "--at", before_the_copy) == []
 
 
-def test_text_escapes_names_and_ends_with_the_way_out(leak, leak_events):
+def test_text_escapes_names_and_opens_with_the_way_out(leak, leak_events):
     assert '/tmp/a"\n\x1b[2J\\xff' in [event.get("path") for event in leak_events]
     text = recount("trace", leak.path, *SECRET).stdout.decode()
     assert r'file /tmp/a"\n\x1b[2J\xff (inode' in text
     assert "\x1b" not in text
-    heading, *chain = text.split("\n\n")[-1].splitlines()
+    heading, *chain = text.split("\n\n")[0].splitlines()
     assert re.match(r"Left the machine through /dev/ttyS0 at \S+, in 11 bytes", heading)
     steps = ["file /secret.txt", "(cp)", "file /tmp/first", "(cat)", "terminal /dev/ttyS0"]
     assert all(step in line for step, line in zip(steps, chain, strict=True))
@@ -117,7 +117,7 @@ def test_truncated_recording_gives_everything_up_to_the_cut(lab):
 def test_secret_that_never_existed_is_an_error(leak):
     outcome = recount("trace", leak.path, *SECRET, "/root/other.txt", status=FAILED)
     assert outcome.stdout == b""
-    assert re.fullmatch(r"recount: .* /root/other.txt; it did have /other.txt\n", outcome.stderr)
+    assert re.fullmatch(r"recount: .* /root/other.txt; did you mean /other.txt\?\n", outcome.stderr)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_secret_that_never_existed_is_an_error(leak):
         (("--secret", "secret.txt"), USAGE, "not an absolute path"),
         ((*SECRET, "--list", "all"), USAGE, "history"),
         ((*SECRET, "--format", "svg"), FAILED, "does not have svg"),
-        (("--origin", "/tmp/first"), FAILED, "does not have"),
+        ((*SECRET, "--origin", "/tmp/first"), USAGE, "opposite questions"),
         ((*SECRET, "--at", "1000"), FAILED, "no Linux kernel had started"),
     ],
 )

@@ -1,9 +1,11 @@
 #include "story.h"
 
+#include "base/alloc.h"
 #include "base/buffer.h"
 
 #include <ctype.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -11,6 +13,8 @@
 #include <stdint.h>
 
 #include <cmocka.h>
+
+#define MAX_SUBJECTS 16
 
 void story_tell(struct story *story, struct guest_event event)
 {
@@ -27,7 +31,7 @@ void story_name(struct story *story, char file, const char *path, bool is_new)
 
 struct story story_begin(const char *objects)
 {
-    struct story story = {.store = store_create()};
+    struct story story = {.store = store_create(), .until = POSITION_END};
     for (const char *letter = objects; *letter; letter++) {
         struct object_facts facts = {.kind = isupper(*letter) ? OBJECT_PROCESS : OBJECT_FILE};
         story_tell(&story, (struct guest_event){
@@ -57,31 +61,75 @@ void story_move(struct story *story, char source, char destination)
     story_end_flow(story, EVENT_COMPLETE, story_open(story, EVENT_TRANSFER, source, destination));
 }
 
-static void write_finding(void *context, const struct finding *finding)
+struct error *story_ask(struct story *story, enum question_direction direction,
+                        const char *subjects, struct answer **answer)
 {
-    static const char *const names[] = {"add", "flow", "rename", "remove", "gap"};
-    struct buffer *text = context;
-    buffer_append_format(text, "%s%s %c", text->size ? ", " : "", names[finding->type],
+    struct subject parsed[MAX_SUBJECTS];
+    struct subject declassifier;
+    struct question question = {.direction = direction, .subjects = parsed};
+    char *words = alloc_string(subjects);
+    for (char *rest = words; rest;) {
+        assert_true(question.subject_count < MAX_SUBJECTS);
+        assert_null(subject_parse(strsep(&rest, " "), &parsed[question.subject_count++]));
+    }
+    if (story->declassifier) {
+        assert_null(subject_parse(story->declassifier, &declassifier));
+        question.declassifiers = &declassifier;
+        question.declassifier_count = 1;
+    }
+    if (!story->is_finished) {
+        assert_null(store_finish(story->store));
+        story->is_finished = true;
+    }
+    struct question_source source = {story->store, "story", story->until};
+    struct error *error = diffusion_ask(&question, &source, answer);
+    free(words);
+    return error;
+}
+
+static void write_finding(struct buffer *text, const struct answer *answer,
+                          const struct finding *finding)
+{
+    buffer_append_format(text, "%s%s %c", text->size ? ", " : "", finding_name(finding->type),
                          finding->object ? (char)finding->object->id : '*');
-    if (finding->from) {
-        buffer_append_format(text, "<%c", (char)finding->from->id);
+    if (finding->from && finding->to) {
+        bool is_source = finding->object == finding->from;
+        buffer_append_format(text, "%c%c", is_source ? '>' : '<',
+                             (char)(is_source ? finding->to : finding->from)->id);
+    }
+    for (size_t i = 0; answer->label_count > 1 && i < answer->label_count; i++) {
+        if (finding->labels & label_bit(i)) {
+            buffer_append_format(text, " %s", answer->labels[i]);
+        }
     }
 }
 
-void story_expect(struct story *story, const char *secret, const char *expected)
+static void expect(struct story *story, enum question_direction direction, const char *subjects,
+                   const char *expected)
 {
-    assert_null(store_finish(story->store));
     struct buffer text = {0};
-    struct propagation *propagation =
-        propagation_create((struct finding_sink){write_finding, &text});
-    struct error *error = diffusion_trace(story->store, POSITION_END, &secret, 1, propagation);
+    struct answer *answer;
+    struct error *error = story_ask(story, direction, subjects, &answer);
     if (error) {
         buffer_append_format(&text, "%s", error->message);
+    }
+    for (size_t i = 0; !error && i < answer->finding_count; i++) {
+        write_finding(&text, answer, answer->findings[i]);
     }
     char *findings = buffer_take_string(&text);
     assert_string_equal(findings, expected);
     free(findings);
     error_free(error);
-    propagation_destroy(propagation);
+    answer_destroy(answer);
     store_close(story->store);
+}
+
+void story_expect(struct story *story, const char *secrets, const char *expected)
+{
+    expect(story, QUESTION_FORWARDS, secrets, expected);
+}
+
+void story_expect_origins(struct story *story, const char *targets, const char *expected)
+{
+    expect(story, QUESTION_BACKWARDS, targets, expected);
 }

@@ -9,6 +9,10 @@
 struct story {
     struct store *store;
     uint64_t event_count;
+    bool is_finished;
+    /* Of the questions. */
+    struct position until;
+    const char *declassifier;
 };
 
 /* Introduces the objects, and names each file after its letter: /s, for one. */
@@ -21,8 +25,14 @@ void story_end_flow(struct story *story, enum event_type type, flow_id flow);
 /* A transfer that completes at once. */
 void story_move(struct story *story, char source, char destination);
 
+/* Ends the events, if need be. Spaces separate the subjects. */
+struct error *story_ask(struct story *story, enum question_direction direction,
+                        const char *subjects, struct answer **answer);
+
 /*
- * Traces `secret`, compares the findings or the error's message with `expected`, and frees the
- * story. Findings are written as in "add s, add P<s, gap P, remove P".
+ * These ask, compare the findings or the error's message with `expected`, and free the story.
+ * Findings are written as in "add s, add P<s, gap P, remove P", or backwards "add s>P", with their
+ * labels if there are several.
  */
-void story_expect(struct story *story, const char *secret, const char *expected);
+void story_expect(struct story *story, const char *secrets, const char *expected);
+void story_expect_origins(struct story *story, const char *targets, const char *expected);

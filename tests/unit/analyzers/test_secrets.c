@@ -72,15 +72,16 @@ static void test_an_absent_secret_is_explained(void **state)
     (void)state;
     struct story story = story_begin("a");
     link_to(&story, "/loop", "loop", false);
-    story_expect(&story, "/loop", "the guest never created or looked up a regular file /loop");
+    story_expect(&story, "/loop", "the guest never had a regular file at or below /loop");
 
     story = story_begin("a");
     story_expect(&story, "/tmp/a",
-                 "the guest never created or looked up a regular file /tmp/a; it did have /a");
+                 "the guest never had a regular file at or below /tmp/a; did you mean /a?");
 
     story = story_begin("a");
     story_name(&story, 'a', "/vault/key", false);
-    story_expect(&story, "/vault/", "/vault/ is a directory in the guest; name the files in it");
+    story_expect(&story, "/valut/",
+                 "the guest never had a regular file at or below /valut/; did you mean /vault?");
 }
 
 static void test_links_that_multiply_are_refused(void **state)

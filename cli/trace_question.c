@@ -1,0 +1,189 @@
+#include "cli/trace_question.h"
+
+#include "analyzers/diffusion/filter.h"
+#include "cli/output.h"
+#include "cli/position.h"
+
+#include <string.h>
+
+static struct error *too_many(void)
+{
+    return error_new(ERROR_USAGE, "may be given at most %d times", OPTION_MAX_REPEATS);
+}
+
+static struct error *option_subject(const char *text, void *field)
+{
+    struct subject_list *list = field;
+    return list->count < OPTION_MAX_REPEATS ? subject_parse(text, &list->items[list->count++])
+                                            : too_many();
+}
+
+/* A bare word is the name of a program. */
+static struct error *option_declassifier(const char *text, void *field)
+{
+    struct subject_list *list = field;
+    if (!*text || strpbrk(text, "/:") || list->count == OPTION_MAX_REPEATS) {
+        return option_subject(text, field);
+    }
+    list->items[list->count++] = (struct subject){.kind = SUBJECT_COMMAND, .name = text};
+    return NULL;
+}
+
+static struct error *option_bound(const char *text, void *field)
+{
+    struct bound *bound = field;
+    bound->is_given = true;
+    return option_position(text, &bound->target);
+}
+
+static struct error *option_pid(const char *text, void *field)
+{
+    struct pid_list *list = field;
+    return list->count < OPTION_MAX_REPEATS ? option_count(text, &list->items[list->count++])
+                                            : too_many();
+}
+
+static struct error *option_guest_path(const char *text, void *field)
+{
+    if (text[0] != '/') {
+        return error_new(ERROR_USAGE, "'%s' is not an absolute path in the guest", text);
+    }
+    return option_string_list(text, field);
+}
+
+#define FIELD(name) offsetof(struct question_settings, name)
+
+const struct option_spec question_options[] = {
+    {"secret", "[LABEL=]WHAT", option_subject, FIELD(secrets),
+     .help = "follow its data forwards; may be repeated. WHAT is\n"
+             "an absolute path or a glob in the guest,\n"
+             "process:PID, process:NAME, object:ID, or\n"
+             "connection:ADDRESS:PORT, less either part",
+     .takes_several = true},
+    {"origin", "[LABEL=]WHAT", option_subject, FIELD(origins),
+     .help = "follow its data backwards; may be repeated", .takes_several = true},
+    {"declassify", "WHAT", option_declassifier, FIELD(declassifiers),
+     .help = "a file, or a program's name, that passes nothing\non; may be repeated"},
+    {"at", "POS", option_position, FIELD(at), .help = "trace up to there\n" POSITION_HELP},
+    {"since", "POS", option_bound, FIELD(since), .help = "show only what happened from then on"},
+    {"until", "POS", option_bound, FIELD(until), .help = "show only what happened up to then"},
+    {"pid", "N", option_pid, FIELD(pids), .help = "show only what concerns that process"},
+    {"comm", "NAME", option_string_list, FIELD(commands), .help = "the same, by its name"},
+    {"path", "PATH", option_guest_path, FIELD(paths),
+     .help = "show only what concerns that file, directory or\nglob"},
+    {0},
+};
+
+static struct question question_of(const struct question_settings *settings)
+{
+    bool is_forwards = settings->secrets.count > 0;
+    const struct subject_list *subjects = is_forwards ? &settings->secrets : &settings->origins;
+    return (struct question){
+        .direction = is_forwards ? QUESTION_FORWARDS : QUESTION_BACKWARDS,
+        .subjects = subjects->items,
+        .subject_count = subjects->count,
+        .declassifiers = settings->declassifiers.items,
+        .declassifier_count = settings->declassifiers.count,
+    };
+}
+
+struct error *question_check(const struct question_settings *settings)
+{
+    if (settings->secrets.count == 0 && settings->origins.count == 0) {
+        return error_new(ERROR_USAGE,
+                         "trace needs --secret PATH or --origin PATH, a file in the guest");
+    }
+    if (settings->secrets.count > 0 && settings->origins.count > 0) {
+        return error_new(ERROR_USAGE, "--secret and --origin ask opposite questions; give one");
+    }
+    struct question question = question_of(settings);
+    return diffusion_check(&question);
+}
+
+/* Times are printed to the microsecond, and a printed one includes its event. */
+static struct error *resolve_last(struct collection *collection, struct replay_target target,
+                                  struct position *position)
+{
+    const uint64_t microsecond = 1000;
+    if (target.kind == TARGET_UNIX_TIME && target.nanoseconds % microsecond == 0 &&
+        target.nanoseconds < UINT64_MAX - microsecond) {
+        target.nanoseconds += microsecond;
+    }
+    return collection_resolve(collection, target, position);
+}
+
+static struct error *resolve_first(struct collection *collection, struct replay_target target,
+                                   struct position *position)
+{
+    struct error *error = collection_resolve(collection, target, position);
+    if (target.kind == TARGET_ELAPSED || target.kind == TARGET_UNIX_TIME) {
+        /* That was the last event before the time. */
+        position->steps += position->steps < UINT64_MAX;
+    }
+    return error;
+}
+
+static struct error *make_filter(const struct question_settings *settings,
+                                 struct collection *collection, struct filter *filter)
+{
+    *filter = (struct filter){
+        .until = POSITION_END,
+        .pids = settings->pids.items,
+        .pid_count = settings->pids.count,
+        .commands = settings->commands.items,
+        .command_count = settings->commands.count,
+        .paths = settings->paths.items,
+        .path_count = settings->paths.count,
+    };
+    struct error *error = NULL;
+    if (settings->since.is_given) {
+        error = resolve_first(collection, settings->since.target, &filter->since);
+    }
+    if (!error && settings->until.is_given) {
+        error = resolve_last(collection, settings->until.target, &filter->until);
+    }
+    if (!error && position_before(filter->until, filter->since)) {
+        output_note("no event lies between --since and --until");
+    }
+    return error;
+}
+
+static void note_silences(const struct question_settings *settings, const struct answer *answer)
+{
+    label_set found = 0;
+    bool has_stopped = false;
+    for (size_t i = 0; i < answer->finding_count; i++) {
+        found |= answer->findings[i]->object ? answer->findings[i]->labels : 0;
+        has_stopped |= answer->findings[i]->type == FINDING_DECLASSIFY;
+    }
+    for (size_t i = 0; i < answer->label_count; i++) {
+        if (!(found & label_bit(i))) {
+            output_note("the guest had not yet touched %s at that position", answer->labels[i]);
+        }
+    }
+    if (settings->declassifiers.count > 0 && !has_stopped) {
+        output_note("--declassify stopped nothing; it takes a program by its name, such as gpg, "
+                    "and a file by its path");
+    }
+}
+
+struct error *question_answer(const struct question_settings *settings, const char *recording,
+                              struct collection *collection, struct store *store,
+                              struct answer **answer)
+{
+    struct question question = question_of(settings);
+    struct question_source source = {.store = store, .recording = recording};
+    struct filter filter;
+    struct error *error = resolve_last(collection, settings->at, &source.until);
+    if (!error) {
+        error = make_filter(settings, collection, &filter);
+    }
+    if (!error) {
+        error = diffusion_ask(&question, &source, answer);
+    }
+    if (!error) {
+        note_silences(settings, *answer);
+        filter_apply(&filter, *answer);
+    }
+    return error;
+}

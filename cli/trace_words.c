@@ -1,0 +1,209 @@
+#include "cli/trace_words.h"
+
+#include "base/escape.h"
+#include "cli/position.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+void words_guest_text(const char *text)
+{
+    char *escaped = escape_for_terminal(text);
+    fputs(escaped, stdout);
+    free(escaped);
+}
+
+static void print_process(const struct actor *process)
+{
+    printf("process %" PRIu32 " (", process->pid);
+    words_guest_text(process->command);
+    putchar(')');
+}
+
+/* For objects that have no name. The far end of a declassified edge has no number either. */
+static void print_number(const struct holder *holder)
+{
+    if (holder) {
+        printf(" #%" PRIu64, holder->id);
+    }
+}
+
+/* The arrow points the way that the data goes. */
+static void print_socket(const struct holder *holder, const struct object_facts *facts)
+{
+    words_guest_text(facts->protocol);
+    fputs(" socket", stdout);
+    if (!*facts->local && !*facts->remote) {
+        print_number(holder);
+        fputs(facts->direction == DIRECTION_OUT ? " (sent)" : " (received)", stdout);
+        return;
+    }
+    putchar(' ');
+    words_guest_text(*facts->local ? facts->local : "*");
+    fputs(facts->direction == DIRECTION_OUT ? " -> " : " <- ", stdout);
+    words_guest_text(*facts->remote ? facts->remote : "*");
+}
+
+static void print_object(const struct holder *holder, const struct appearance *appearance)
+{
+    const struct object_facts *facts = &appearance->facts;
+    if (facts->kind == OBJECT_PROCESS) {
+        print_process(&facts->process);
+        return;
+    }
+    if (facts->kind == OBJECT_SOCKET) {
+        print_socket(holder, facts);
+        return;
+    }
+    fputs(facts->kind == OBJECT_IPC ? "shared memory" : object_kind_name(facts->kind), stdout);
+    if (appearance->path) {
+        putchar(' ');
+        words_guest_text(appearance->path);
+    }
+    if (facts->kind == OBJECT_TERMINAL) {
+        fputs(facts->direction == DIRECTION_IN ? " (input)" : " (output)", stdout);
+    } else if (facts->kind == OBJECT_IPC) {
+        print_number(holder);
+    } else {
+        printf(" (inode %" PRIu64 ")", facts->inode);
+    }
+}
+
+static void print_moment(const struct occasion *occasion)
+{
+    printf("%s  %-14s ", time_text(occasion->time).text, position_text(occasion->position).text);
+}
+
+void words_labels(const struct answer *answer, label_set labels)
+{
+    if (answer->label_count < 2) {
+        return;
+    }
+    for (label_set rest = labels; rest; rest &= rest - 1) {
+        fputs(rest == labels ? " {" : ", ", stdout);
+        words_guest_text(answer->labels[first_label(rest)]);
+    }
+    putchar('}');
+}
+
+/* The edge that a finding is about, seen from its object. */
+static void print_edge(const struct answer *answer, const struct finding *finding)
+{
+    bool is_forwards = answer->direction == QUESTION_FORWARDS;
+    if (!finding->from_then) {
+        fputs(is_forwards ? ", the secret" : ", the target", stdout);
+        return;
+    }
+    bool is_source = finding->object == finding->from;
+    printf(", %sby %s %s ", finding->type == FINDING_DECLASSIFY ? "not followed " : "",
+           finding->occasion.via, is_source ? "to" : "from");
+    print_object(is_source ? finding->to : finding->from,
+                 is_source ? finding->to_then : finding->from_then);
+}
+
+static void print_cause(const struct finding *finding)
+{
+    const struct actor *actor = &finding->occasion.actor;
+    const struct appearance *object = finding->object_then;
+    printf(", by %s", finding->occasion.via);
+    bool is_own_doing =
+        object && object->facts.kind == OBJECT_PROCESS && object->facts.process.pid == actor->pid;
+    if (actor->pid != 0 && !is_own_doing) {
+        fputs(" in ", stdout);
+        print_process(actor);
+    }
+}
+
+static const char *gap_phrase(const struct answer *answer, const struct finding *gap)
+{
+    if (!gap->object) {
+        return "any data may have moved";
+    }
+    return answer->direction == QUESTION_FORWARDS ? "data may have left "
+                                                  : "data may have reached ";
+}
+
+void words_finding(const struct answer *answer, const struct finding *finding)
+{
+    print_moment(&finding->occasion);
+    printf("%-6s ", finding_name(finding->type));
+    if (finding->type == FINDING_GAP) {
+        fputs(gap_phrase(answer, finding), stdout);
+    }
+    if (finding->object) {
+        print_object(finding->object, finding->object_then);
+    }
+    if (finding->old_name) {
+        fputs(", was ", stdout);
+        words_guest_text(finding->old_name);
+    }
+    if (finding->from_then || finding->type == FINDING_ADD || finding->type == FINDING_FLOW) {
+        print_edge(answer, finding);
+    } else {
+        print_cause(finding);
+    }
+    words_labels(answer, finding->labels);
+    puts(finding->is_unfinished ? " [unfinished]" : "");
+}
+
+void words_holder(const struct answer *answer, const struct holder *holder)
+{
+    print_moment(&holder->added->occasion);
+    print_object(holder, holder->latest);
+    print_edge(answer, holder->added);
+    words_labels(answer, holder->labels);
+    fputs(holder->added->is_unfinished ? " [unfinished]" : "", stdout);
+    if (holder->is_destroyed) {
+        fputs(" [gone]", stdout);
+    } else if (holder->is_unlinked) {
+        fputs(" [deleted, still in use]", stdout);
+    }
+    putchar('\n');
+}
+
+static void print_step(const struct finding *step, const char *via, const struct holder *holder,
+                       const struct appearance *appearance)
+{
+    printf("  %-14s %-16s ", position_text(step->occasion.position).text, via);
+    print_object(holder, appearance);
+    putchar('\n');
+}
+
+/* Each line has an operation and where that put the data, so backwards the origin comes first. */
+static void print_chain(const struct answer *answer, const struct finding *finding, size_t label)
+{
+    if (answer->label_count > 1) {
+        fputc(' ', stdout);
+        words_labels(answer, label_bit(label));
+        putchar('\n');
+    }
+    struct chain chain = answer_chain(answer, finding, label);
+    const struct finding *first = chain.steps[0];
+    if (first->from_then) {
+        print_step(first, "origin", first->from, first->from_then);
+    }
+    for (size_t i = 0; i < chain.length; i++) {
+        const struct finding *step = chain.steps[i];
+        if (step->to_then) {
+            print_step(step, step->occasion.via, step->to, step->to_then);
+        } else if (step->object && (i == 0 || answer->direction == QUESTION_FORWARDS)) {
+            print_step(step, step->occasion.via, step->object, step->object_then);
+        }
+    }
+    free(chain.steps);
+}
+
+void words_finding_chains(const struct answer *answer, const struct finding *finding)
+{
+    for (label_set rest = finding->object ? finding->labels : 0; rest; rest &= rest - 1) {
+        print_chain(answer, finding, first_label(rest));
+    }
+}
+
+void words_holder_chains(const struct answer *answer, const struct holder *holder)
+{
+    for (label_set rest = holder->labels; rest; rest &= rest - 1) {
+        print_chain(answer, holder_reason(holder, first_label(rest)), first_label(rest));
+    }
+}
