@@ -181,9 +181,13 @@ struct error *question_answer(const struct question_settings *settings, const ch
     if (!error) {
         error = diffusion_ask(&question, &source, answer);
     }
-    if (!error) {
-        note_silences(settings, *answer);
-        filter_apply(&filter, *answer);
+    if (error) {
+        return error;
     }
-    return error;
+    if (position_equal((*answer)->machines[0]->end.position, (struct position){0})) {
+        return error_new(ERROR_FAILED, "no Linux kernel had started in the guest by that position");
+    }
+    note_silences(settings, *answer);
+    filter_apply(&filter, *answer);
+    return NULL;
 }
