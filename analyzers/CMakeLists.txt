@@ -1,7 +1,7 @@
 pkg_check_modules(BPF REQUIRED IMPORTED_TARGET libbpf)
 pkg_check_modules(EXT2FS REQUIRED IMPORTED_TARGET ext2fs)
+pkg_check_modules(SQLITE REQUIRED IMPORTED_TARGET sqlite3)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
-pkg_check_modules(ZSTD REQUIRED IMPORTED_TARGET libzstd)
 
 # The names of system calls, as array initializers, from the kernel's user-space headers.
 set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
@@ -43,6 +43,7 @@ recount_layer(analyzers
   linux/content/page_cache.c
   linux/content/path.c
   linux/content/peek.c
+  linux/fit.c
   linux/kallsyms.c
   linux/kernel.c
   linux/layout.c
@@ -66,11 +67,15 @@ recount_layer(analyzers
   linux/types.c
   linux/vfs.c
   map.c
-  store/journal.c
+  store/database.c
+  store/player.c
+  store/schema.c
+  store/seal.c
   store/store.c
+  store/writer.c
 )
 target_include_directories(analyzers PRIVATE ${generated})
 target_link_libraries(analyzers
   PUBLIC base replayer
-  PRIVATE PkgConfig::BPF PkgConfig::EXT2FS PkgConfig::XXHASH PkgConfig::ZSTD
+  PRIVATE PkgConfig::BPF PkgConfig::EXT2FS PkgConfig::SQLITE PkgConfig::XXHASH
 )

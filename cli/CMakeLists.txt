@@ -1,4 +1,5 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
 
 # Everything but main() is a library, for the unit tests.
 recount_layer(cli
@@ -23,6 +24,7 @@ recount_layer(cli
   replay.c
   resume.c
   run.c
+  store_file.c
   trace.c
   trace_jsonl.c
   trace_question.c
@@ -32,6 +34,7 @@ recount_layer(cli
 )
 target_compile_definitions(cli PUBLIC RECOUNT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(cli PUBLIC base machine proto recorder replayer analyzers PkgConfig::JANSSON)
+target_link_libraries(cli PRIVATE PkgConfig::XXHASH)
 
 add_executable(recount main.c)
 target_link_libraries(recount PRIVATE cli)

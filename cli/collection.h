@@ -29,7 +29,10 @@ void collection_close(struct collection *collection);
  */
 struct error *collection_fill(struct collection *collection, struct store **store) MUST_CHECK;
 
-/* The position up to which, inclusive, the events of a filled collection lie before `target`. */
+/*
+ * The position up to which, inclusive, the events of a filled collection lie before `target`.
+ * Fails if none does.
+ */
 struct error *collection_resolve(struct collection *collection, struct replay_target target,
                                  struct position *position) MUST_CHECK;
 

@@ -36,13 +36,14 @@ static void write_console(const uint8_t *bytes, size_t size)
     fflush(stdout);
 }
 
-static struct error *serve(struct gdb_server *server, struct replay *replay)
+static struct error *serve(struct gdb_server *server, struct replay *replay,
+                           const struct types *spare_types)
 {
     confine(SANDBOX_DEBUG);
     if (gdb_server_address(server)) {
         output_note("waiting for gdb: target remote %s", gdb_server_address(server));
     }
-    struct guest_os os = linux_os_create(replay);
+    struct guest_os os = linux_os_create(replay, spare_types);
     struct error *error = gdb_server_run(server, replay, &os);
     linux_os_destroy(&os);
     return error;
@@ -71,14 +72,19 @@ struct error *debug_serve(const char *recording, const struct debug_settings *se
     checkpoints.is_interrupted = gdb_server_is_interrupted;
     checkpoints.context = server;
     struct replay *replay = NULL;
-    error = reading_open_unconfined(recording, engine, NULL, &checkpoints, &replay);
+    struct types *spare_types;
+    error = types_load(settings->btf_path, &spare_types);
     if (!error) {
-        error = serve(server, replay);
+        error = reading_open_unconfined(recording, engine, NULL, &checkpoints, &replay);
+    }
+    if (!error) {
+        error = serve(server, replay, spare_types);
     }
     if (replay && settings->shows_statistics) {
         engine_report(handover_machine(replay));
     }
     replay_close(replay);
+    types_free(spare_types);
     gdb_server_destroy(server);
     return error;
 }

@@ -9,6 +9,7 @@ struct debug_settings {
     /* The process to follow from the start, if either is given. */
     uint32_t pid;
     const char *process_name;
+    const char *btf_path;
     bool shows_statistics;
 };
 

@@ -364,9 +364,9 @@ static void close_file(void *context, struct os_file *file)
     free(file);
 }
 
-struct guest_os linux_os_create(struct replay *replay)
+struct guest_os linux_os_create(struct replay *replay, const struct types *spare_types)
 {
-    struct linux_os os = {.replay = replay, .boots = boots_create(replay)};
+    struct linux_os os = {.replay = replay, .boots = boots_create(replay, spare_types)};
     return (struct guest_os){
         .context = alloc_copy(&os, sizeof(os)),
         .describe_kernel = describe_kernel,

@@ -29,5 +29,9 @@ struct error *reading_open_unconfined(const char *path, const struct engine_sett
                                       const struct checkpoint_options *checkpoints,
                                       struct replay **replay) MUST_CHECK;
 
+#define BTF_HELP                                                                              \
+    "the types of a kernel that has no BTF of its own:\nraw BTF, or an ELF file with a .BTF " \
+    "section"
+
 /* "complete", "truncated" or "damaged", from how reading ended. NULL for any other failure. */
 const char *reading_status(const struct error *error);

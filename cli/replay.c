@@ -51,6 +51,8 @@ static const struct option_spec replay_options[] = {
      .help = "with --gdb, debug only that process of the guest"},
     {"comm", "NAME", option_string, offsetof(struct replay_settings, debug.process_name),
      .help = "the same by name, from its execve on"},
+    {"btf", "FILE", option_string, offsetof(struct replay_settings, debug.btf_path),
+     .help = BTF_HELP},
     {"statistics", NULL, option_flag, offsetof(struct replay_settings, shows_statistics),
      .help = "say at the end how much the kvm engine ran"},
     {"follow", NULL, option_not_built, .help = "not in this version"},
@@ -148,6 +150,9 @@ static struct error *check_settings(const struct replay_settings *settings)
     }
     if (settings->debug.pid || settings->debug.process_name) {
         return error_new(ERROR_USAGE, "--pid and --comm choose a process for --gdb, so give that");
+    }
+    if (settings->debug.btf_path) {
+        return error_new(ERROR_USAGE, "--btf describes the kernel for --gdb, so give that");
     }
     if (settings->builds_index && settings->checkpoints.no_cache) {
         return error_new(ERROR_USAGE, "--index fills the cache, so it cannot go with --no-cache");

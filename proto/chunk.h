@@ -64,6 +64,9 @@ struct error *chunk_reader_open(const char *path, struct chunk_reader **reader,
                                 uint64_t *first) MUST_CHECK;
 void chunk_reader_close(struct chunk_reader *reader);
 
+/* The size of the file now, or 0 if the host cannot tell. */
+uint64_t chunk_reader_size(const struct chunk_reader *reader);
+
 /* Reads the chunk at `offset`, and checks it against the hash that precedes it. */
 struct error *chunk_read(struct chunk_reader *reader, uint64_t offset,
                          struct chunk *chunk) MUST_CHECK;

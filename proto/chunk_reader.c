@@ -169,6 +169,12 @@ static struct error *read_payload(struct chunk_reader *reader, const struct link
     return NULL;
 }
 
+uint64_t chunk_reader_size(const struct chunk_reader *reader)
+{
+    off_t size = lseek(reader->fd, 0, SEEK_END);
+    return size < 0 ? 0 : size;
+}
+
 struct error *chunk_read(struct chunk_reader *reader, uint64_t offset, struct chunk *chunk)
 {
     struct {

@@ -336,7 +336,7 @@ struct error *reader_return(struct reader *reader, const struct reader_place *pl
     return error;
 }
 
-void reader_survey(struct reader *reader, uint8_t link[LINK_SIZE])
+enum error_kind reader_survey(struct reader *reader, uint8_t link[LINK_SIZE])
 {
     struct chunk chunk = reader->chunk;
     struct error *error = NULL;
@@ -348,7 +348,9 @@ void reader_survey(struct reader *reader, uint8_t link[LINK_SIZE])
         error = chunk_read(reader->chunks, chunk.end, &chunk);
     }
     /* Whoever reads on will meet it again. */
+    enum error_kind kind = error->kind;
     error_free(error);
+    return kind;
 }
 
 uint64_t reader_final_branches(struct reader *reader)

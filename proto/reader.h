@@ -50,9 +50,9 @@ struct error *reader_return(struct reader *reader, const struct reader_place *pl
 
 /*
  * Checks the hashes of the rest of the file without moving, and gives the last that is right. That
- * link identifies all that can be replayed.
+ * link identifies all that can be replayed. Returns the kind of error that reading past it gives.
  */
-void reader_survey(struct reader *reader, uint8_t link[LINK_SIZE]);
+enum error_kind reader_survey(struct reader *reader, uint8_t link[LINK_SIZE]);
 
 /* After a survey: the branch count of the last mark, or 0 if there is none. */
 uint64_t reader_final_branches(struct reader *reader);

@@ -17,9 +17,13 @@
 #include <xxhash.h>
 
 #define FILE_NAME "the cache of checkpoints"
-#define SUFFIX ".checkpoints"
 #define NAME_BYTES ((size_t)16) /* of the link, which a file's name spells in hexadecimal */
 #define NOTE_ALIGNMENT 4
+
+static const char *const suffixes[] = {
+    [CACHE_CHECKPOINTS] = ".checkpoints",
+    [CACHE_FLOWS] = ".flows",
+};
 
 struct error *cache_init(struct cache *cache)
 {
@@ -62,6 +66,15 @@ static int read_build_id(struct dl_phdr_info *program, size_t size, void *id)
     return -1;
 }
 
+struct error *cache_get_build_id(uint8_t id[BUILD_ID_MAX_SIZE])
+{
+    memset(id, 0, BUILD_ID_MAX_SIZE);
+    if (dl_iterate_phdr(read_build_id, id) < 0) {
+        return error_new(ERROR_FAILED, "this program was linked without a build ID");
+    }
+    return NULL;
+}
+
 /* By the XDG Base Directory Specification, which ignores a relative path. */
 static char *default_directory(void)
 {
@@ -86,8 +99,15 @@ static void make_directories(char *path)
 
 static bool is_cache_name(const char *name)
 {
-    return strspn(name, "0123456789abcdef") == 2 * NAME_BYTES &&
-           strcmp(name + 2 * NAME_BYTES, SUFFIX) == 0;
+    if (strspn(name, "0123456789abcdef") != 2 * NAME_BYTES) {
+        return false;
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++) {
+        if (strcmp(name + 2 * NAME_BYTES, suffixes[i]) == 0) {
+            return true;
+        }
+    }
+    return false;
 }
 
 struct neighbour {
@@ -136,31 +156,69 @@ static void evict_others(DIR *directory, const char *own_name, uint64_t limit)
     free(files);
 }
 
+static char *file_name(const uint8_t link[LINK_SIZE], enum cache_kind kind)
+{
+    struct buffer text = {0};
+    for (size_t i = 0; i < NAME_BYTES; i++) {
+        buffer_append_format(&text, "%02x", link[i]);
+    }
+    buffer_append_format(&text, "%s", suffixes[kind]);
+    return buffer_take_string(&text);
+}
+
+struct error *cache_make_room(const char *directory, const uint8_t link[LINK_SIZE],
+                              enum cache_kind kind, uint64_t others_limit, char **path)
+{
+    char *place = directory ? alloc_string(directory) : default_directory();
+    if (!place) {
+        return error_new(ERROR_FAILED, "neither XDG_CACHE_HOME nor HOME names a directory");
+    }
+    make_directories(place);
+    DIR *listing = opendir(place);
+    struct error *error = NULL;
+    if (listing) {
+        char *name = file_name(link, kind);
+        evict_others(listing, name, others_limit);
+        *path = alloc_format("%s/%s", place, name);
+        free(name);
+        closedir(listing);
+    } else {
+        error = error_from_errno(errno, "%s: cannot open or create it", place);
+    }
+    free(place);
+    return error;
+}
+
 static bool is_private_file(const struct stat *status)
 {
     return S_ISREG(status->st_mode) && status->st_uid == geteuid() && status->st_nlink == 1 &&
            !(status->st_mode & (S_IRWXG | S_IRWXO));
 }
 
-static struct error *open_file(struct cache *cache, int directory, const char *name)
+bool cache_file_is_private(int fd)
 {
-    /* What others could read must get no secrets, and what they could write is not believed. */
     struct stat status;
-    if (fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) == 0 && !is_private_file(&status)) {
-        (void)unlinkat(directory, name, 0);
+    return fstat(fd, &status) == 0 && is_private_file(&status);
+}
+
+static struct error *open_file(struct cache *cache, const char *path)
+{
+    struct stat status;
+    if (lstat(path, &status) == 0 && !is_private_file(&status)) {
+        (void)unlink(path);
     }
     const int flags = O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC;
-    cache->fd = openat(directory, name, O_RDWR | O_CREAT | flags, S_IRUSR | S_IWUSR);
+    cache->fd = open(path, O_RDWR | O_CREAT | flags, S_IRUSR | S_IWUSR);
     int refusal = errno;
     cache->is_writable = cache->fd >= 0 && flock(cache->fd, LOCK_EX | LOCK_NB) == 0;
     if (cache->fd < 0) {
-        cache->fd = openat(directory, name, O_RDONLY | flags);
+        cache->fd = open(path, O_RDONLY | flags);
     }
     if (cache->fd < 0) {
-        return error_from_errno(refusal, "cannot create %s", name);
+        return error_from_errno(refusal, "cannot create %s", path);
     }
-    if (fstat(cache->fd, &status) != 0 || !is_private_file(&status)) {
-        return error_new(ERROR_FAILED, "%s is not private to this user", name);
+    if (!cache_file_is_private(cache->fd)) {
+        return error_new(ERROR_FAILED, "%s is not private to this user", path);
     }
     return NULL;
 }
@@ -188,43 +246,23 @@ static void adopt_header(struct cache *cache)
     }
 }
 
-static struct error *open_in(struct cache *cache, char *path, uint64_t others_limit)
+struct error *cache_open(struct cache *cache, const char *directory, const uint8_t link[LINK_SIZE],
+                         uint64_t others_limit)
 {
-    make_directories(path);
-    DIR *directory = opendir(path);
-    if (!directory) {
-        return error_from_errno(errno, "cannot open or create it");
+    memcpy(cache->header.recording, link, LINK_SIZE);
+    char *path = NULL;
+    struct error *error = cache_get_build_id(cache->header.build);
+    if (!error) {
+        error = cache_make_room(directory, link, CACHE_CHECKPOINTS, others_limit, &path);
     }
-    struct buffer text = {0};
-    for (size_t i = 0; i < NAME_BYTES; i++) {
-        buffer_append_format(&text, "%02x", cache->header.recording[i]);
+    if (!error) {
+        error = open_file(cache, path);
     }
-    buffer_append_format(&text, SUFFIX);
-    char *name = buffer_take_string(&text);
-    evict_others(directory, name, others_limit);
-    struct error *error = open_file(cache, dirfd(directory), name);
     if (error) {
         cache_close(cache);
     } else {
         adopt_header(cache);
     }
-    free(name);
-    closedir(directory);
-    return error;
-}
-
-struct error *cache_open(struct cache *cache, const char *directory, const uint8_t link[LINK_SIZE],
-                         uint64_t others_limit)
-{
-    memcpy(cache->header.recording, link, LINK_SIZE);
-    if (dl_iterate_phdr(read_build_id, cache->header.build) < 0) {
-        return error_new(ERROR_FAILED, "this program was linked without a build ID");
-    }
-    char *path = directory ? alloc_string(directory) : default_directory();
-    if (!path) {
-        return error_new(ERROR_FAILED, "neither XDG_CACHE_HOME nor HOME names a directory");
-    }
-    struct error *error = error_wrap(open_in(cache, path, others_limit), "%s", path);
     free(path);
     return error;
 }

@@ -229,6 +229,12 @@ struct error *replay_resolve(const struct replay *replay, struct replay_target t
     return NULL;
 }
 
+struct error *replay_check_target(const struct replay *replay, struct replay_target target)
+{
+    struct destination destination;
+    return replay_resolve(replay, target, &destination);
+}
+
 /* Whether the log has nothing more at this position. A stopped machine still has its end. */
 static bool is_settled(const struct replay *replay)
 {

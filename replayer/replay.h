@@ -51,6 +51,10 @@ void replay_set_console(struct replay *replay, void (*write)(void *, const uint8
  */
 struct error *replay_run(struct replay *replay, struct replay_target target) MUST_CHECK;
 
+/* Fails where replay_run() would refuse `target`. */
+struct error *replay_check_target(const struct replay *replay,
+                                  struct replay_target target) MUST_CHECK;
+
 /* For hooks: makes replay_run() return `error`, which may be NULL, once the hook is done. */
 void replay_stop(struct replay *replay, struct error *error);
 

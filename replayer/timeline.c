@@ -13,7 +13,6 @@
 #include <unistd.h>
 
 #define DEFAULT_MEMORY_BUDGET (128 * MIB)
-#define DEFAULT_CACHE_SIZE (8 * GIB)
 #define MAX_CHECKPOINTS_IN_MEMORY 256
 
 /* Within these bounds, the work between two checkpoints is this many times the cost of one. */
@@ -248,7 +247,7 @@ static void open_files(struct timeline *timeline)
     const struct checkpoint_options *options = &timeline->options;
     struct block_store *store = &timeline->store;
     struct cache *cache = &timeline->cache;
-    uint64_t cache_size = options->cache_size ? options->cache_size : DEFAULT_CACHE_SIZE;
+    uint64_t cache_size = options->cache_size ? options->cache_size : CACHE_DEFAULT_SIZE;
     uint8_t link[LINK_SIZE];
     reader_survey(timeline->replay->reader, link);
     if (!options->no_cache) {

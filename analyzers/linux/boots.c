@@ -17,14 +17,16 @@ struct boot {
 
 struct boots {
     struct replay *replay;
+    const struct types *spare_types;
     struct boot *known;
     bool has_damage;
 };
 
-struct boots *boots_create(struct replay *replay)
+struct boots *boots_create(struct replay *replay, const struct types *spare_types)
 {
     struct boots *boots = alloc_zeroed(sizeof(*boots));
     boots->replay = replay;
+    boots->spare_types = spare_types;
     return boots;
 }
 
@@ -99,7 +101,7 @@ static struct error *load_kernel(struct boots *boots, struct boot *boot)
     struct position origin = replay_position(boots->replay);
     struct error *error = go_to_kernel_start(boots->replay, boot->start);
     if (!error) {
-        error = kernel_open(boots->replay, note_damage, boots, &boot->kernel);
+        error = kernel_open(boots->replay, boots->spare_types, note_damage, boots, &boot->kernel);
     }
     return error_first(error, go_to(boots->replay, origin));
 }

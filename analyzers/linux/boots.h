@@ -12,7 +12,8 @@
 struct boots;
 
 /* Borrows the replay. Owns every kernel and system that it gives out. */
-struct boots *boots_create(struct replay *replay);
+/* Borrows `spare_types`, as kernel_open() does. */
+struct boots *boots_create(struct replay *replay, const struct types *spare_types);
 void boots_destroy(struct boots *boots);
 
 struct replay *boots_replay(const struct boots *boots);

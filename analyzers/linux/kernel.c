@@ -1,5 +1,6 @@
 #include "analyzers/linux/kernel.h"
 
+#include "analyzers/linux/fit.h"
 #include "base/alloc.h"
 
 #include <stdlib.h>
@@ -17,7 +18,8 @@ struct kernel {
     kernel_damage_fn *on_damage;
     void *context;
     struct kallsyms *symbols;
-    struct types *types;
+    struct types *own_types;
+    const struct types *types;
     struct member layout[FIELD_COUNT];
     /* The kernel's own page table maps all of it, whatever the process, and with isolation on. */
     gpa_t page_table;
@@ -59,22 +61,42 @@ static struct error *load_symbols(struct kernel *kernel, const struct guest_regi
     return NULL;
 }
 
-static struct error *load_types(struct kernel *kernel)
+static struct error *load_own_types(struct kernel *kernel)
 {
     gva_t start = kernel_symbol(kernel, "__start_BTF");
     uint64_t size = kernel_symbol(kernel, "__stop_BTF") - start;
     if (!start || size == 0) {
-        return error_new(ERROR_FAILED, "it has no BTF type information; it must be built with "
-                                       "CONFIG_DEBUG_INFO_BTF");
+        return error_new(ERROR_FAILED, "it was built without CONFIG_DEBUG_INFO_BTF");
     }
     void *btf = alloc_zeroed(min_u64(size, MAX_BTF_SIZE));
     bool is_readable = size <= MAX_BTF_SIZE &&
                        replay_read_virtual(kernel->replay, kernel->page_table, start, btf, size);
     struct error *error =
-        is_readable ? types_parse(btf, size, &kernel->types)
-                    : error_new(ERROR_FAILED, "its BTF type information lies outside its image");
+        is_readable ? types_parse(btf, size, &kernel->own_types)
+                    : error_new(ERROR_FAILED, "its type information lies outside its image");
     free(btf);
-    return error ? error : layout_probe(kernel->types, kernel->layout);
+    return error;
+}
+
+static struct error *load_types(struct kernel *kernel, const struct types *spare_types)
+{
+    struct error *absence = load_own_types(kernel);
+    if (!absence) {
+        kernel->types = kernel->own_types;
+        return layout_probe(kernel->types, kernel->layout);
+    }
+    struct error *error;
+    if (spare_types) {
+        kernel->types = spare_types;
+        error = layout_probe(kernel->types, kernel->layout);
+        error = error_wrap(error ? error : fit_check(kernel),
+                           "the file given with --btf is for another kernel");
+    } else {
+        error = error_new(ERROR_FAILED, "it has no BTF (%s); supply its types with --btf FILE",
+                          absence->message);
+    }
+    error_free(absence);
+    return error;
 }
 
 /* Some kernels gather their busiest per-CPU variables in one structure. */
@@ -93,13 +115,13 @@ static struct error *find_per_cpu(const struct kernel *kernel, const char *name,
     return error_new(ERROR_FAILED, "it has no variable %s", name);
 }
 
-static struct error *load(struct kernel *kernel)
+static struct error *load(struct kernel *kernel, const struct types *spare_types)
 {
     struct guest_registers registers;
     replay_get_registers(kernel->replay, &registers);
     struct error *error = load_symbols(kernel, &registers);
     if (!error) {
-        error = load_types(kernel);
+        error = load_types(kernel, spare_types);
     }
     if (!error) {
         error =
@@ -112,14 +134,14 @@ static struct error *load(struct kernel *kernel)
     return error;
 }
 
-struct error *kernel_open(struct replay *replay, kernel_damage_fn *on_damage, void *context,
-                          struct kernel **kernel)
+struct error *kernel_open(struct replay *replay, const struct types *spare_types,
+                          kernel_damage_fn *on_damage, void *context, struct kernel **kernel)
 {
     struct kernel *opened = alloc_zeroed(sizeof(*opened));
     opened->replay = replay;
     opened->on_damage = on_damage;
     opened->context = context;
-    struct error *error = load(opened);
+    struct error *error = load(opened, spare_types);
     if (error) {
         kernel_close(opened);
         return error;
@@ -132,7 +154,7 @@ void kernel_close(struct kernel *kernel)
 {
     if (kernel) {
         kallsyms_free(kernel->symbols);
-        types_free(kernel->types);
+        types_free(kernel->own_types);
         free(kernel);
     }
 }

@@ -17,7 +17,9 @@ typedef void kernel_damage_fn(void *context);
 /* Whether the guest has come far enough for kernel_open(). Linux does long before it runs init. */
 bool kernel_has_started(const struct replay *replay);
 
-struct error *kernel_open(struct replay *replay, kernel_damage_fn *on_damage, void *context,
+/* Borrows `spare_types`, which may be NULL, for a kernel that has none of its own. */
+struct error *kernel_open(struct replay *replay, const struct types *spare_types,
+                          kernel_damage_fn *on_damage, void *context,
                           struct kernel **kernel) MUST_CHECK;
 void kernel_close(struct kernel *kernel);
 

@@ -16,23 +16,29 @@ struct monitor {
     struct kernel *kernel;
     struct probes *probes;
     bool has_found_kernel;
+    bool has_given_up;
 };
+
+static void give_up(struct monitor *monitor, struct error *error)
+{
+    monitor->has_given_up = true;
+    replay_stop(monitor->replay, error);
+}
 
 /* The next kernel would start with no reset, and run unobserved. */
 static void on_kexec(void *context, const struct kernel_call *call)
 {
     (void)call;
     struct monitor *monitor = context;
-    replay_stop(monitor->replay,
-                error_new(ERROR_FAILED, "the guest starts another kernel with kexec, which "
-                                        "cannot be analysed; the results end there"));
+    give_up(monitor, error_new(ERROR_FAILED, "the guest starts another kernel with kexec, which "
+                                             "cannot be analysed; the results end there"));
 }
 
 static struct error *attach(struct monitor *monitor)
 {
     const struct monitor_client *client = &monitor->client;
-    struct error *error =
-        kernel_open(monitor->replay, client->report_damage, client->context, &monitor->kernel);
+    struct error *error = kernel_open(monitor->replay, client->spare_types, client->report_damage,
+                                      client->context, &monitor->kernel);
     if (!error) {
         error = probes_create(monitor->kernel, &monitor->probes);
     }
@@ -56,7 +62,7 @@ static void poll_for_kernel(void *context)
     monitor->poll_hook = NULL;
     struct error *error = attach(monitor);
     if (error) {
-        replay_stop(monitor->replay, error);
+        give_up(monitor, error);
     } else {
         monitor->has_found_kernel = true;
     }
@@ -104,4 +110,9 @@ void monitor_destroy(struct monitor *monitor)
 bool monitor_has_found_kernel(const struct monitor *monitor)
 {
     return monitor->has_found_kernel;
+}
+
+bool monitor_has_given_up(const struct monitor *monitor)
+{
+    return monitor->has_given_up;
 }

@@ -16,6 +16,7 @@ struct monitor_client {
     /* The machine was reset. The kernel and its probes are gone, and cannot be read. */
     void (*detach)(void *context);
     kernel_damage_fn *report_damage;
+    const struct types *spare_types; /* as for kernel_open() */
 };
 
 /* The monitor borrows the replay. */
@@ -23,3 +24,6 @@ struct monitor *monitor_create(struct replay *replay, struct monitor_client clie
 void monitor_destroy(struct monitor *monitor);
 
 bool monitor_has_found_kernel(const struct monitor *monitor);
+
+/* Whether it stopped the replay, at a kernel that it cannot analyse. */
+bool monitor_has_given_up(const struct monitor *monitor);

@@ -1,13 +1,16 @@
 #include "analyzers/linux/types.h"
 
 #include "base/alloc.h"
+#include "base/file.h"
 
 #include <bpf/btf.h>
 #include <bpf/libbpf.h>
-#include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
+#include <xxhash.h>
 
 /* libbpf accepts dangling and circular references, so each lookup is checked and counted. */
 #define MAX_ANONYMOUS_DEPTH 8
@@ -31,11 +34,44 @@ struct error *types_parse(const void *btf, size_t size, struct types **types)
     libbpf_set_print(NULL);
     struct btf *parsed = btf__new(btf, size);
     if (!parsed) {
-        return error_from_errno(errno, "its BTF type information cannot be read");
+        return error_new(ERROR_FAILED, "its type information is blank or malformed");
     }
     *types = alloc_zeroed(sizeof(**types));
     (*types)->btf = parsed;
     return NULL;
+}
+
+struct error *types_load(const char *path, struct types **types)
+{
+    *types = NULL;
+    if (!path) {
+        return NULL;
+    }
+    /* libbpf gives no good reason for a file that it cannot open, and would wait at a FIFO. */
+    int fd;
+    uint64_t size;
+    char *name = alloc_format("the BTF file %s", path);
+    struct error *error = file_open(path, name, O_RDONLY, &fd, &size);
+    free(name);
+    if (error) {
+        return error;
+    }
+    close(fd);
+    libbpf_set_print(NULL);
+    struct types loaded = {btf__parse(path, NULL)};
+    if (!loaded.btf) {
+        return error_new(ERROR_FAILED, "%s is neither raw BTF nor an ELF file with a .BTF section",
+                         path);
+    }
+    *types = alloc_copy(&loaded, sizeof(loaded));
+    return NULL;
+}
+
+uint64_t types_hash(const struct types *types)
+{
+    uint32_t size = 0;
+    const void *data = btf__raw_data(types->btf, &size);
+    return XXH3_64bits(data, size);
 }
 
 void types_free(struct types *types)
@@ -124,4 +160,17 @@ bool types_find_enumerator(const struct types *types, const char *enumeration, c
         }
     }
     return false;
+}
+
+void types_visit_per_cpu(const struct types *types, types_variable_fn *visit, void *context)
+{
+    const struct btf_type *section = find_type(types, ".data..percpu", BTF_KIND_DATASEC);
+    for (unsigned i = 0; section && i < btf_vlen(section); i++) {
+        const struct btf_var_secinfo *place = &btf_var_secinfos(section)[i];
+        const struct btf_type *variable = btf__type_by_id(types->btf, place->type);
+        const char *name = variable ? btf__name_by_offset(types->btf, variable->name_off) : NULL;
+        if (name) {
+            visit(context, name, place->offset);
+        }
+    }
 }

@@ -12,7 +12,16 @@ struct member {
 };
 
 struct error *types_parse(const void *btf, size_t size, struct types **types) MUST_CHECK;
+
+/* From a file of raw BTF, or an ELF file with a .BTF section. A NULL `path` gives NULL. */
+struct error *types_load(const char *path, struct types **types) MUST_CHECK;
 void types_free(struct types *types);
+
+uint64_t types_hash(const struct types *types);
+
+/* Calls `visit` with each per-CPU variable, and its offset among them. */
+typedef void types_variable_fn(void *context, const char *name, uint32_t offset);
+void types_visit_per_cpu(const struct types *types, types_variable_fn *visit, void *context);
 
 /*
  * Finds "STRUCT.MEMBER", or "STRUCT.MEMBER.MEMBER" and so on for embedded structures. Anonymous

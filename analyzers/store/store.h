@@ -1,5 +1,6 @@
 /*
- * The stream of events of one recording, kept so that it can be gone through any number of times.
+ * The stream of events of one recording, kept in SQLite so that it can be gone through any number
+ * of times. The memory that this takes grows only with the flows that are open at one moment.
  * Any number of stores can be open at once. One thread uses a store.
  */
 #pragma once
@@ -9,11 +10,31 @@
 
 struct store;
 
-/* A store that lives in memory alone. Send it the events, then call store_finish(). */
+/* How the replay that made the stream ended, and where. */
+struct store_ending {
+    struct error *error; /* NULL at the end of a complete recording */
+    struct position position;
+    uint64_t elapsed;
+};
+
+/* An empty store, in memory or in the empty file `fd`, which it borrows. It opens no file. */
 struct store *store_create(void);
-struct event_sink store_sink(struct store *store);
-struct error *store_finish(struct store *store) MUST_CHECK;
+struct store *store_create_in(int fd);
+
+/* A store that was finished in the file `fd`. Only seal.h can tell whether it is whole. */
+struct store *store_open(int fd);
 void store_close(struct store *store);
+
+/* After a failure these do nothing, and store_finish() returns it. */
+struct event_sink store_sink(struct store *store);
+void store_set_ending(struct store *store, const struct store_ending *ending);
+bool store_has_failed(const struct store *store);
+
+/* Ends the writing. The functions below need a finished store. */
+struct error *store_finish(struct store *store) MUST_CHECK;
+
+/* The caller frees the ending's error. */
+struct error *store_get_ending(struct store *store, struct store_ending *ending) MUST_CHECK;
 
 /*
  * Plays the events at or before `until`, which may be POSITION_END. The end of a flow comes with
@@ -33,6 +54,9 @@ struct error *store_play_names(struct store *store, struct event_sink sink) MUST
 struct error *store_play_objects(struct store *store, struct position until,
                                  struct event_sink sink) MUST_CHECK;
 
-/* The position of the last event before `time`, in nanoseconds since 1970; zero if none is. */
-struct error *store_position_before(struct store *store, uint64_t time,
-                                    struct position *position) MUST_CHECK;
+/* Holds for all events up to some point, and for none after it. */
+typedef bool store_test_fn(const void *context, const struct occasion *occasion);
+
+/* The position of the last event that passes `test`, or zero if none does. */
+struct error *store_find_last(struct store *store, store_test_fn *test, const void *context,
+                              struct position *position) MUST_CHECK;

@@ -77,13 +77,14 @@ static void report_damage(void *context)
     stream_act_as(activity, task, via);
 }
 
-struct activity *activity_create(struct replay *replay, struct event_sink sink)
+struct activity *activity_create(struct replay *replay, const struct types *spare_types,
+                                 struct event_sink sink)
 {
     struct activity *activity = alloc_zeroed(sizeof(*activity));
     activity->replay = replay;
     activity->sink = sink;
-    activity->monitor =
-        monitor_create(replay, (struct monitor_client){activity, attach, detach, report_damage});
+    activity->monitor = monitor_create(
+        replay, (struct monitor_client){activity, attach, detach, report_damage, spare_types});
     return activity;
 }
 
@@ -107,4 +108,9 @@ void activity_destroy(struct activity *activity)
 bool activity_has_found_kernel(const struct activity *activity)
 {
     return monitor_has_found_kernel(activity->monitor);
+}
+
+bool activity_has_given_up(const struct activity *activity)
+{
+    return monitor_has_given_up(activity->monitor);
 }

@@ -8,9 +8,15 @@
 #include "replayer/replay.h"
 
 struct activity;
+struct types;
 
-struct activity *activity_create(struct replay *replay, struct event_sink sink);
+/* Borrows `spare_types`, which may be NULL, for a kernel that has none of its own. */
+struct activity *activity_create(struct replay *replay, const struct types *spare_types,
+                                 struct event_sink sink);
 void activity_destroy(struct activity *activity);
 
 /* False if no kernel has started yet, in which case the empty stream means nothing. */
 bool activity_has_found_kernel(const struct activity *activity);
+
+/* Whether it stopped the replay, at a kernel that it cannot analyse. */
+bool activity_has_given_up(const struct activity *activity);

@@ -149,7 +149,7 @@ static void report_damage(void *context)
 
 static struct error *run(struct reader *reader)
 {
-    struct monitor_client client = {reader, attach, detach, report_damage};
+    struct monitor_client client = {reader, attach, detach, report_damage, NULL};
     struct monitor *monitor = monitor_create(reader->replay, client);
     struct error *error = sandbox_enter(SANDBOX_REPLAY);
     if (!error) {
