@@ -321,7 +321,7 @@ void guest_load_state(struct guest *guest, const struct snapshot *state)
     cpu->fpu = state->fpu;
     cpu->cpl = 3;
     cpu->halted = false;
-    if (cpu->kvm) {
+    if (cpu->kvm && !guest->may_retire_kvm) {
         /* Random programs touch the upper half too often to give each a new CPU. */
         cpu->kvm->is_retired = false;
     }

@@ -15,6 +15,7 @@ struct guest {
     gpa_t next_table;
     uint64_t inputs; /* how many the board has made up */
     uint64_t first_branch;
+    bool may_retire_kvm;
 };
 
 /* Every option that this host has. */

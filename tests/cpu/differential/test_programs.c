@@ -4,7 +4,7 @@
  */
 #include "machine/kvm/layout.h"
 #include "plot.h"
-#include "suite.h"
+#include "snippet.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -153,11 +153,35 @@ static void programs_run_alike_with_random_switches(void **state)
     assert_in_range(hold_contest(options, 1, options->seed << 1 | 1), 1, 99);
 }
 
+/* Returns how many branches kvm ran of a loop that ends in a load from `address`. */
+static uint64_t loop_and_load(struct snippet *snippet, gva_t address)
+{
+    uint64_t before = cpu_statistics(snippet->guest->cpu).kvm_branches;
+    snippet->before.gpr[RBX] = address;
+    assert_int_equal(SNIPPET_RUN(snippet, "mov ecx, 100; 1: dec ecx; jnz 1b; mov al, [rbx]"),
+                     VECTOR_PF);
+    return cpu_statistics(snippet->guest->cpu).kvm_branches - before;
+}
+
+static void kvm_is_off_after_a_guess_at_the_upper_half(void **state)
+{
+    struct snippet *snippet = *state;
+    if (!guest_add_kvm(snippet->guest, SWITCH_SEED_ALWAYS)) {
+        skip();
+    }
+    snippet->guest->may_retire_kvm = true;
+    snapshot_suit_kvm(&snippet->before);
+    assert_true(loop_and_load(snippet, UNMAPPED_PAGE) > 0);
+    assert_true(loop_and_load(snippet, GUEST_KERNEL) > 0);
+    assert_int_equal(loop_and_load(snippet, UNMAPPED_PAGE), 0);
+}
+
 int run_program_tests(struct options *options)
 {
     const struct CMUnitTest programs[] = {
         cmocka_unit_test_prestate(programs_run_alike_on_both_engines, options),
         cmocka_unit_test_prestate(programs_run_alike_with_random_switches, options),
+        SNIPPET_TEST(kvm_is_off_after_a_guess_at_the_upper_half),
     };
     return cmocka_run_group_tests(programs, NULL, NULL);
 }
