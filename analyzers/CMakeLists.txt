@@ -28,6 +28,7 @@ recount_layer(analyzers
   linux/activity/calls.c
   linux/activity/files.c
   linux/activity/gaps.c
+  linux/activity/inventory.c
   linux/activity/memory.c
   linux/activity/names.c
   linux/activity/passages.c
@@ -40,6 +41,7 @@ recount_layer(analyzers
   linux/content/channel.c
   linux/content/ext4.c
   linux/content/inode.c
+  linux/content/listing.c
   linux/content/page_cache.c
   linux/content/path.c
   linux/content/peek.c

@@ -112,14 +112,21 @@ static struct error *resolve_last(struct collection *collection, struct replay_t
     return collection_resolve(collection, target, position);
 }
 
+/* A beginning, unlike an end, may lie before the first event. */
 static struct error *resolve_first(struct collection *collection, struct replay_target target,
                                    struct position *position)
 {
-    struct error *error = collection_resolve(collection, target, position);
-    if (target.kind == TARGET_ELAPSED || target.kind == TARGET_UNIX_TIME) {
-        /* That was the last event before the time. */
-        position->steps += position->steps < UINT64_MAX;
+    if (target.kind == TARGET_POSITION) {
+        *position = target.position;
+        return NULL;
     }
+    struct error *error = collection_resolve(collection, target, position);
+    if (position_equal(*position, (struct position){0})) {
+        error_free(error);
+        return NULL;
+    }
+    /* That was the last event before the time. */
+    position->steps += position->steps < UINT64_MAX;
     return error;
 }
 
@@ -181,13 +188,9 @@ struct error *question_answer(const struct question_settings *settings, const ch
     if (!error) {
         error = diffusion_ask(&question, &source, answer);
     }
-    if (error) {
-        return error;
+    if (!error) {
+        note_silences(settings, *answer);
+        filter_apply(&filter, *answer);
     }
-    if (position_equal((*answer)->machines[0]->end.position, (struct position){0})) {
-        return error_new(ERROR_FAILED, "no Linux kernel had started in the guest by that position");
-    }
-    note_silences(settings, *answer);
-    filter_apply(&filter, *answer);
-    return NULL;
+    return error;
 }

@@ -107,14 +107,11 @@ def describe(event: Event) -> str:
 
 
 def path_to_the_network(events: list[Event]) -> list[Event]:
-    """Follows `from` back from the socket that the secret reached."""
-    first_reached = {event["id"]: event for event in events if event["event"] == "add"}
-    path = [event for event in first_reached.values() if event.get("remote")][:1]
-    if not path:
-        raise GuestError("the trace shows no connection that carried the secret")
-    while source := first_reached.get(path[0].get("from")):
-        path.insert(0, source)
-    return path
+    """The chain that explains the first socket that the secret left by."""
+    for event in events:
+        if event["event"] == "add" and event["kind"] == "socket" and event.get("external"):
+            return list(event["chains"][SECRET_PATH])
+    raise GuestError("the trace shows no connection that carried the secret")
 
 
 def investigate(recording: str) -> list[Event]:
@@ -129,9 +126,10 @@ def investigate(recording: str) -> list[Event]:
 def suggest(recording: str, position: str) -> None:
     trace = ["trace", recording, "--secret", SECRET_PATH]
     for purpose, arguments in {
-        "every step, with the exits and the deletions": trace,
+        "what left the machine, what still holds it, and every step": trace,
         "all that ever held the secret": [*trace, "--list", "history"],
         "what held it as it left the machine": [*trace, "--list", "current", "--at", position],
+        "backwards: what the false ls came from": ["trace", recording, "--origin", "/bin/ls"],
         "the console again, up to that moment": ["replay", recording, "--until", position],
         "a summary of the recording": ["info", recording],
         "its integrity": ["verify", recording],

@@ -33,8 +33,8 @@ static struct error *add_hook(struct activity *activity, const struct activity_h
 static struct error *attach(void *context, struct kernel *kernel, struct probes *probes)
 {
     static const struct activity_hook *const tables[] = {
-        process_hooks, memory_hooks,  file_hooks, name_hooks,
-        socket_hooks,  passage_hooks, call_hooks, gap_hooks,
+        process_hooks, memory_hooks, file_hooks, name_hooks,      socket_hooks,
+        passage_hooks, call_hooks,   gap_hooks,  inventory_hooks,
     };
     struct activity *activity = context;
     activity->kernel = kernel;
@@ -102,6 +102,7 @@ void activity_destroy(struct activity *activity)
     detach(activity);
     files_free(activity);
     names_free(activity);
+    map_free(&activity->inventories, NULL);
     free(activity);
 }
 

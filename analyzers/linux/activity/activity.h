@@ -13,6 +13,10 @@ struct types;
 /* Borrows `spare_types`, which may be NULL, for a kernel that has none of its own. */
 struct activity *activity_create(struct replay *replay, const struct types *spare_types,
                                  struct event_sink sink);
+
+/* Once the replay has ended: tells of the files on mounted disks that the guest never touched. */
+void activity_list_disks(struct activity *activity);
+
 void activity_destroy(struct activity *activity);
 
 /* False if no kernel has started yet, in which case the empty stream means nothing. */

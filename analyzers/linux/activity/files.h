@@ -30,6 +30,9 @@ void file_announce_name(struct activity *activity, const struct file *file, cons
                         bool is_new);
 void file_describe(struct activity *activity, const struct file *file, enum event_type type);
 
+/* A file that is older than the recording was carried along by moves before it was first seen. */
+void file_announce_earlier_names(struct activity *activity, const struct file *file);
+
 /* Reports use `path` from now on, and the file's earlier names are forgotten. */
 void file_replace_names(struct activity *activity, struct file *file, const char *path);
 

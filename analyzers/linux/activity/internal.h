@@ -38,6 +38,7 @@ struct activity {
     struct map connecting;   /* TCP sockets that have no peer in the guest, by struct net_route */
     struct map datagrams;    /* the objects that UDP datagrams were sent as, by struct net_route */
 
+    struct map inventories; /* the file systems that have been listed, by identity and path */
     struct directory_move *directory_moves; /* the latest first */
 };
 
@@ -188,3 +189,4 @@ void calls_abandon(struct thread *thread);
 
 /* gaps.c: ways to reach data that are reported and not followed. */
 extern const struct activity_hook gap_hooks[];
+extern const struct activity_hook inventory_hooks[];

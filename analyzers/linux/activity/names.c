@@ -24,8 +24,7 @@ static char *moved_path(const char *path, const char *from, const char *to, bool
     return exchanges ? moved_path(path, to, from, false) : NULL;
 }
 
-/* A file that is older than the recording was carried along by moves before it was first seen. */
-static void announce_earlier_names(struct activity *activity, const struct file *file)
+void file_announce_earlier_names(struct activity *activity, const struct file *file)
 {
     char *path = alloc_string(file->names[0]);
     for (const struct directory_move *move = activity->directory_moves; move;
@@ -46,7 +45,7 @@ static void notice_file(struct activity *activity, gva_t inode, gva_t dentry)
     const struct file *file = file_cache(activity, inode, dentry);
     /* One that is being created is still empty. */
     if (file->object > last_known && kernel_get(activity->kernel, inode, FIELD_INODE_SIZE) > 0) {
-        announce_earlier_names(activity, file);
+        file_announce_earlier_names(activity, file);
     }
 }
 

@@ -41,6 +41,20 @@ struct error *content_find_open_file(const struct content *content, gva_t open_f
 struct error *content_find_path(const struct content *content, gva_t task, const char *path,
                                 struct content_file *file, bool *exists) MUST_CHECK;
 
+/* A regular file, or a symbolic link if it has a `target`. */
+struct stored_entry {
+    const char *path; /* from the file system's root, with a first slash */
+    const char *target;
+    uint64_t number;
+    uint32_t generation;
+};
+
+typedef void stored_entry_fn(void *context, const struct stored_entry *entry);
+
+/* Visits all that the mounted ext2, ext3 or ext4 file system `super` has, cached or not. */
+struct error *content_list(const struct content *content, gva_t super, stored_entry_fn *visit,
+                           void *context) MUST_CHECK;
+
 /* Reads exactly `size` bytes, which must lie within the file. Holes are zeros. */
 struct error *content_read(const struct content *content, const struct content_file *file,
                            uint64_t offset, void *data, size_t size) MUST_CHECK;

@@ -85,6 +85,40 @@ uint64_t ext4_look_up(struct ext4 *ext4, uint64_t directory, const char *name, s
     return 0;
 }
 
+struct directory_reading {
+    ext4_entry_fn *visit;
+    void *context;
+};
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): the library's type of callback. */
+static int visit_entry(ext2_ino_t directory, int kind, struct ext2_dir_entry *entry, int offset,
+                       int block_size, char *block, void *context)
+{
+    (void)directory;
+    (void)offset;
+    (void)block_size;
+    (void)block;
+    const struct directory_reading *reading = context;
+    bool goes_on =
+        kind != DIRENT_OTHER_FILE ||
+        reading->visit(reading->context, entry->name, ext2fs_dirent_name_len(entry), entry->inode);
+    return goes_on ? 0 : DIRENT_ABORT;
+}
+
+void ext4_read_directory(struct ext4 *ext4, uint64_t directory, ext4_entry_fn *visit, void *context)
+{
+    /* The names in an encrypted directory would mean nothing. */
+    if (!(read_stored_inode(ext4, directory).i_flags & EXT4_ENCRYPT_FL)) {
+        check(ext4, ext2fs_dir_iterate2(ext4->file_system, directory, 0, NULL, visit_entry,
+                                        &(struct directory_reading){visit, context}));
+    }
+}
+
+uint32_t ext4_generation(struct ext4 *ext4, uint64_t number)
+{
+    return read_stored_inode(ext4, number).i_generation;
+}
+
 struct content_file ext4_describe(struct ext4 *ext4, uint64_t number)
 {
     struct ext2_inode inode = read_stored_inode(ext4, number);

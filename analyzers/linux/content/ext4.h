@@ -12,6 +12,15 @@ void ext4_close(struct ext4 *ext4);
 /* Returns the inode number that a directory has for a name, or 0. */
 uint64_t ext4_look_up(struct ext4 *ext4, uint64_t directory, const char *name, size_t length);
 
+/* Returns false to stop. The name is not terminated. */
+typedef bool ext4_entry_fn(void *context, const char *name, size_t length, uint64_t number);
+
+/* Visits a directory's entries, apart from "." and "..". */
+void ext4_read_directory(struct ext4 *ext4, uint64_t directory, ext4_entry_fn *visit,
+                         void *context);
+
+uint32_t ext4_generation(struct ext4 *ext4, uint64_t number);
+
 /* An inode as the file system stores it. */
 struct content_file ext4_describe(struct ext4 *ext4, uint64_t number);
 

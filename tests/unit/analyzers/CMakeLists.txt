@@ -6,6 +6,7 @@ recount_unit_test(test_map SOURCES test_map.c LIBRARIES analyzers)
 recount_unit_test(test_kallsyms SOURCES test_kallsyms.c LIBRARIES analyzers)
 recount_unit_test(test_types SOURCES test_types.c LIBRARIES analyzers PkgConfig::BPF)
 recount_unit_test(test_propagation SOURCES test_propagation.c story.c LIBRARIES analyzers)
+recount_unit_test(test_questions SOURCES test_questions.c story.c LIBRARIES analyzers)
 recount_unit_test(test_secrets SOURCES test_secrets.c story.c LIBRARIES analyzers)
 
 add_executable(read_files read_files.c)

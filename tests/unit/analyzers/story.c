@@ -29,15 +29,21 @@ void story_name(struct story *story, char file, const char *path, bool is_new)
                           .type = EVENT_NAME, .object = file, .path = path, .is_new = is_new});
 }
 
+void story_describe(struct story *story, char object, struct object_facts facts, const char *path)
+{
+    story_tell(story, (struct guest_event){
+                          .type = EVENT_DESCRIBE, .object = object, .facts = &facts, .path = path});
+}
+
 struct story story_begin(const char *objects)
 {
     struct story story = {.store = store_create(), .until = POSITION_END};
     for (const char *letter = objects; *letter; letter++) {
         struct object_facts facts = {.kind = isupper(*letter) ? OBJECT_PROCESS : OBJECT_FILE};
-        story_tell(&story, (struct guest_event){
-                               .type = EVENT_DESCRIBE, .object = *letter, .facts = &facts});
+        const char path[] = {'/', *letter, 0};
+        story_describe(&story, *letter, facts, facts.kind == OBJECT_FILE ? path : NULL);
         if (facts.kind == OBJECT_FILE) {
-            story_name(&story, *letter, (const char[]){'/', *letter, 0}, false);
+            story_name(&story, *letter, path, false);
         }
     }
     return story;

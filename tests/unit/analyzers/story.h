@@ -19,6 +19,7 @@ struct story {
 struct story story_begin(const char *objects);
 
 void story_tell(struct story *story, struct guest_event event);
+void story_describe(struct story *story, char object, struct object_facts facts, const char *path);
 void story_name(struct story *story, char file, const char *path, bool is_new);
 flow_id story_open(struct story *story, enum event_type type, char source, char destination);
 void story_end_flow(struct story *story, enum event_type type, flow_id flow);

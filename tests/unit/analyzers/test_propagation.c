@@ -1,5 +1,7 @@
 #include "story.h"
 
+#include <stdio.h>
+
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -153,6 +155,64 @@ static void test_a_long_stream_loses_nothing(void **state)
     story_expect(&story, "/s", "add s, add P<s, add a<P, add Q<a");
 }
 
+static void test_an_open_transfer_that_fails_later_carries_nothing(void **state)
+{
+    (void)state;
+    struct story story = story_begin("saP");
+    flow_id read = story_open(&story, EVENT_TRANSFER, 's', 'P');
+    story_move(&story, 'P', 'a');
+    story_end_flow(&story, EVENT_CANCEL, read);
+    story_expect(&story, "/s", "add s");
+}
+
+static void test_labels_travel_apart(void **state)
+{
+    (void)state;
+    struct story story = story_begin("stabP");
+    story_move(&story, 's', 'P');
+    story_move(&story, 'P', 'a');
+    story_move(&story, 'P', 'b');
+    story_move(&story, 't', 'P');
+    story_move(&story, 'P', 'b');
+    story_expect(&story, "S=/s T=/t",
+                 "add s S, add t T, add P<s S, add a<P S, add b<P S, flow P<t T, flow b<P S T");
+}
+
+static void test_what_arrived_after_the_write_is_no_origin(void **state)
+{
+    (void)state;
+    struct story story = story_begin("abzPQ");
+    story_move(&story, 'a', 'P');
+    tell(&story, EVENT_GAP, 'P', NO_OBJECT);
+    tell(&story, EVENT_GAP, 'Q', 'Q');
+    story_move(&story, 'P', 'z');
+    story_move(&story, 'b', 'P');
+    tell(&story, EVENT_GAP, 'P', 'b');
+    tell(&story, EVENT_DESTROY, 'P', 0);
+    story_expect_origins(&story, "/z", "add a>P, gap P, add P>z, add z, remove P");
+}
+
+static void run_program(struct story *story, char process, const char *command)
+{
+    struct object_facts facts = {.kind = OBJECT_PROCESS, .process.pid = process};
+    snprintf(facts.process.command, sizeof(facts.process.command), "%s", command);
+    story_describe(story, process, facts, NULL);
+}
+
+static void test_a_program_is_declassified_only_while_it_runs(void **state)
+{
+    (void)state;
+    struct story story = story_begin("sabcP");
+    story.declassifier = "process:a-rather-long-name";
+    story_move(&story, 's', 'P');
+    story_move(&story, 'P', 'a');
+    run_program(&story, 'P', "a-rather-long-n");
+    story_move(&story, 'P', 'b');
+    run_program(&story, 'P', "sh");
+    story_move(&story, 'P', 'c');
+    story_expect(&story, "/s", "add s, add P<s, add a<P, declassify P, add c<P");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -168,6 +228,10 @@ int main(void)
         cmocka_unit_test(test_a_deleted_file_can_still_be_read),
         cmocka_unit_test(test_a_gap_needs_classified_data_or_no_subject),
         cmocka_unit_test(test_a_long_stream_loses_nothing),
+        cmocka_unit_test(test_an_open_transfer_that_fails_later_carries_nothing),
+        cmocka_unit_test(test_labels_travel_apart),
+        cmocka_unit_test(test_what_arrived_after_the_write_is_no_origin),
+        cmocka_unit_test(test_a_program_is_declassified_only_while_it_runs),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

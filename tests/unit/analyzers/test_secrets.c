@@ -94,6 +94,73 @@ static void test_links_that_multiply_are_refused(void **state)
                  "/maze leads through too many symbolic links; name the file itself");
 }
 
+static void test_directories_and_globs(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"/vault", "add a, add b, add c"},
+        {"/door/", "add a, add b, add c"},
+        {"/vault/*.key", "add a, add b"},
+        {"/d??r/de*", "add c"},
+        {"/*/*/[k].key", "add c"},
+        {"/vault/o*", "add d"},
+        {"/odd[1]", "add e"},
+        {"/star", "the guest never had a regular file at or below /star"},
+        {"/vault/*.pem", "the guest never had a regular file that matches /vault/*.pem"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct story story = story_begin("abcde");
+        story_name(&story, 'a', "/vault/a.key", false);
+        story_name(&story, 'b', "/vault/.hidden.key", false);
+        story_name(&story, 'c', "/vault/deep/k.key", false);
+        story_name(&story, 'd', "/vaulted", false);
+        story_name(&story, 'e', "/odd[1]", false);
+        link_to(&story, "/door", "vault", false);
+        link_to(&story, "/vault/out", "/vaulted", false);
+        link_to(&story, "/star", "*", false);
+        story_expect(&story, cases[i][0], cases[i][1]);
+    }
+}
+
+static void test_a_target_is_the_last_file_that_had_the_name(void **state)
+{
+    (void)state;
+    for (int is_cut = 0; is_cut < 2; is_cut++) {
+        struct story story = story_begin("zyPQ");
+        story_move(&story, 'P', 'z');
+        story_move(&story, 'Q', 'y');
+        story.until = is_cut ? (struct position){story.event_count, 0} : POSITION_END;
+        story_name(&story, 'y', "/z", true);
+        story_expect_origins(&story, "/z", is_cut ? "add P>z, add z" : "add Q>y, add y");
+    }
+}
+
+static void test_connections_go_by_address_port_or_both(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"connection:10.0.0.1:80", "add a"},
+        {"connection:10.0.0.1", "add a"},
+        {"connection::80", "add a, add c"},
+        {"connection:fe80::1", "add c"},
+        {"connection:[fe80::1]", "add c"},
+        {"connection:10.0.0", "the guest had no connection with 10.0.0"},
+    };
+    static const struct object_facts sockets[] = {
+        {OBJECT_SOCKET, DIRECTION_OUT, .remote = "10.0.0.1:80"},
+        {OBJECT_SOCKET, DIRECTION_OUT, .remote = "10.0.0.11:8080"},
+        {OBJECT_SOCKET, DIRECTION_OUT, .remote = "[fe80::1]:80"},
+        {OBJECT_SOCKET, DIRECTION_IN, .remote = "10.0.0.1:80"},
+    };
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct story story = story_begin("");
+        for (size_t j = 0; j < ARRAY_SIZE(sockets); j++) {
+            story_describe(&story, (char)('a' + j), sockets[j], NULL);
+        }
+        story_expect_origins(&story, cases[i][0], cases[i][1]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -104,6 +171,9 @@ int main(void)
         cmocka_unit_test(test_a_new_link_counts_from_then),
         cmocka_unit_test(test_an_absent_secret_is_explained),
         cmocka_unit_test(test_links_that_multiply_are_refused),
+        cmocka_unit_test(test_directories_and_globs),
+        cmocka_unit_test(test_a_target_is_the_last_file_that_had_the_name),
+        cmocka_unit_test(test_connections_go_by_address_port_or_both),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
