@@ -76,14 +76,16 @@ static void summarize_holders(const struct answer *answer)
         printf("\nObjects that held classified data: %zu. Still there: %zu.\n", answer->total_count,
                answer->remaining_count);
     } else {
-        printf("\nObjects that the data may have passed through: %zu. The files among them:\n",
+        printf("\nObjects that the data may have passed through: %zu. The files, latest first:\n",
                answer->total_count);
     }
     size_t count = 0;
     for (size_t i = 0; i < answer->object_count; i++) {
-        if (is_of_interest(answer, answer->objects[i]) && ++count <= MAX_LINES) {
+        const struct holder *holder =
+            answer->objects[is_forwards(answer) ? i : answer->object_count - 1 - i];
+        if (is_of_interest(answer, holder) && ++count <= MAX_LINES) {
             fputs("  ", stdout);
-            words_holder(answer, answer->objects[i]);
+            words_holder(answer, holder);
         }
     }
     if (count > MAX_LINES) {

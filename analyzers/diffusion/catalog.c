@@ -12,6 +12,8 @@
 #define MAX_LINK_DEPTH 40
 /* A name may have been many links in turn, so the ways through a path can multiply. */
 #define MAX_LINKS_FOLLOWED 100000
+/* Each name on a way takes a few frames of the stack. No path without links has more. */
+#define MAX_ROUTE_NAMES 2048
 #define WILDCARDS "*?[\\"
 
 /* One thing that a path has been: a file, or a link to `target`. */
@@ -46,6 +48,7 @@ struct route {
     size_t pattern_length; /* the end of `rest` that is the user's, and not a link's target */
     struct position since;
     unsigned depth;
+    unsigned names;
 };
 
 static struct entry *make_entry(struct catalog *catalog, const char *path, size_t length)
@@ -147,7 +150,7 @@ static void visit(struct search *search, const char *directory, const char *path
             char *rest = alloc_format("%s/%s", link->target, route.rest);
             walk(search, rest[0] == '/' ? "" : directory,
                  (struct route){rest, min_u64(route.pattern_length, strlen(route.rest)),
-                                later(route.since, link->since), route.depth + 1});
+                                later(route.since, link->since), route.depth + 1, route.names});
             free(rest);
         }
     }
@@ -176,6 +179,10 @@ static void walk(struct search *search, const char *directory, struct route rout
         if (entry) {
             match_tree(search, entry, route.since);
         }
+        return;
+    }
+    if (++route.names > MAX_ROUTE_NAMES) {
+        search->links_followed = MAX_LINKS_FOLLOWED + 1;
         return;
     }
     bool is_pattern = strlen(route.rest) <= route.pattern_length;

@@ -91,7 +91,8 @@ def test_walkthrough_lands_on_the_write_that_replaced_the_file(demo, lab):
     opened, written = [event for event in events if event.get("path") == "/bin/ls"][:2]
     assert written["via"] == "write"
     branches, _ = position_in(last_output["monitor position"])
-    assert int(opened["position"]) < branches < int(written["position"])
+    first, last = (int(event["position"].partition("+")[0]) for event in (opened, written))
+    assert first < branches < last
     [writer] = {event["pid"] for event in events if event.get("id") == written["from"]}
     assert re.search(rf"^\* +{writer} ", last_output["monitor processes"], re.M)
 

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from guestkit.tools import run_tool
 from harness import FAILED, USAGE, jsonl, recount
 
 SCRIPT = """
@@ -23,6 +24,11 @@ FILES = {
     "/vault/deep/idle.key": "never read\n",
     "/plain": "plain\n",
 }
+UNSEEN_NAMES = [
+    "ln /plain /hard",
+    "set_inode_field /plain links_count 2",
+    f"symlink /soft {'./' * 40}plain",
+]
 RED = {"/vault/red", "/tmp/red", "/tmp/both", "/tmp/late", "/tmp/final"}
 BLUE = {"/vault/blue", "/tmp/blue", "/tmp/both", "/tmp/packed", "/tmp/packed2", "/tmp/final"}
 BOTH = ("--secret", "red=/vault/red", "blue=/vault/blue")
@@ -31,7 +37,10 @@ HISTORY = ("--list", "history")
 
 @pytest.fixture(scope="module")
 def recording(module_lab):
-    return module_lab.record_images(module_lab.assemble(SCRIPT, files=FILES, root_disk_mib=16)).path
+    images = module_lab.assemble(SCRIPT, files=FILES, root_disk_mib=16)
+    for request in UNSEEN_NAMES:
+        run_tool("debugfs", "-w", "-R", request, images.disks[0])
+    return module_lab.record_images(images).path
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +89,11 @@ def test_files_that_were_never_touched_exist(trace, recording):
     assert f"did you mean {idle}?" in outcome.stderr
 
 
+@pytest.mark.parametrize("name", ["/hard", "/soft"])
+def test_a_name_that_was_never_looked_up_leads_to_a_file_that_was_read(trace, name):
+    assert files(trace("--secret", name, *HISTORY)) == {"/plain", "/tmp/early", "/tmp/late"}
+
+
 @pytest.mark.parametrize(
     ("name", "cleared", "stop"),
     [("gzip", {"/tmp/packed", "/tmp/packed2"}, "gzip"), ("/tmp/packed", {"/tmp/packed2"}, "cp")],
@@ -111,10 +125,16 @@ def test_printed_moments_include_their_events(trace, form):
     assert "/vault/red" in files(trace("--origin", "/tmp/late", "--at", moment))
 
 
+def test_a_filter_may_begin_before_the_kernel(trace):
+    assert trace(*BOTH, "--since", "0s") == trace(*BOTH, "--since", "1") == trace(*BOTH)
+
+
 def test_text_opens_with_the_summary_whatever_is_filtered(recording):
     text = recount("trace", recording, *BOTH).stdout.decode()
     departure, holders, *_ = text.split("\n\n")
-    assert re.match(r"Left the machine through /dev/ttyS0 at \S+, in 9 bytes {red, blue}", departure)
+    assert re.match(
+        r"Left the machine through /dev/ttyS0 at \S+, in 9 bytes {red, blue}", departure
+    )
     assert all(f"file {path} (" in holders for path in RED | BLUE)
     filtered = recount("trace", recording, *BOTH, "--path", "/tmp/red").stdout.decode()
     assert filtered.startswith("The filters hide 1 way out of the machine.")

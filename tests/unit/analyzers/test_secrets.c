@@ -1,6 +1,8 @@
 /* From the path that a user gives to the files that are secret, and from when. */
 #include "story.h"
 
+#include <string.h>
+
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -94,6 +96,19 @@ static void test_links_that_multiply_are_refused(void **state)
                  "/maze leads through too many symbolic links; name the file itself");
 }
 
+static void test_links_that_wander_are_refused(void **state)
+{
+    (void)state;
+    char target[4000] = "";
+    for (size_t i = 0; i < sizeof(target) - 10; i += 2) {
+        memcpy(target + i, "./maze", sizeof("./maze"));
+    }
+    struct story story = story_begin("a");
+    link_to(&story, "/maze", target, true);
+    story_expect(&story, "/maze",
+                 "/maze leads through too many symbolic links; name the file itself");
+}
+
 static void test_directories_and_globs(void **state)
 {
     (void)state;
@@ -171,6 +186,7 @@ int main(void)
         cmocka_unit_test(test_a_new_link_counts_from_then),
         cmocka_unit_test(test_an_absent_secret_is_explained),
         cmocka_unit_test(test_links_that_multiply_are_refused),
+        cmocka_unit_test(test_links_that_wander_are_refused),
         cmocka_unit_test(test_directories_and_globs),
         cmocka_unit_test(test_a_target_is_the_last_file_that_had_the_name),
         cmocka_unit_test(test_connections_go_by_address_port_or_both),
