@@ -21,6 +21,7 @@ static const struct {
     {0x2028, 0x202e},   /* line separators and direction overrides */
     {0x2060, 0x206f},   /* invisible operators and direction isolates */
     {0xfeff, 0xfeff},   /* byte order mark */
+    {0xfffe, 0xffff},   /* not characters, and so not allowed in XML */
     {0xe0000, 0xe007f}, /* tags */
 };
 

@@ -1,5 +1,10 @@
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
+
+# The assembler embeds the sources of the HTML report.
+file(GLOB page_sources graph/page/*)
+set_source_files_properties(graph/page.S PROPERTIES OBJECT_DEPENDS "${page_sources}")
 
 # Everything but main() is a library, for the unit tests.
 recount_layer(cli
@@ -9,6 +14,14 @@ recount_layer(cli
   debug.c
   doctor.c
   engine.c
+  graph/caption.c
+  graph/dot.c
+  graph/fold.c
+  graph/graphviz.c
+  graph/html.c
+  graph/page.S
+  graph/page_data.c
+  graph/prov.c
   info.c
   janitor.c
   linux_os.c
@@ -33,8 +46,10 @@ recount_layer(cli
   verify.c
 )
 target_compile_definitions(cli PUBLIC RECOUNT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(cli PUBLIC base machine proto recorder replayer analyzers PkgConfig::JANSSON)
-target_link_libraries(cli PRIVATE PkgConfig::XXHASH)
+target_link_libraries(cli
+  PUBLIC base machine proto recorder replayer analyzers PkgConfig::JANSSON
+  PRIVATE PkgConfig::SODIUM PkgConfig::XXHASH
+)
 
 add_executable(recount main.c)
 target_link_libraries(recount PRIVATE cli)

@@ -1,16 +1,24 @@
 #include "cli/collection.h"
 #include "cli/command.h"
 #include "cli/confine.h"
+#include "cli/graph/graph.h"
 #include "cli/output.h"
 #include "cli/trace_question.h"
 #include "cli/trace_report.h"
 
-#include <string.h>
+enum trace_format {
+    TRACE_TEXT,
+    TRACE_JSONL,
+    TRACE_DOT,
+    TRACE_SVG,
+    TRACE_PROV,
+    TRACE_HTML,
+};
 
 struct trace_settings {
     struct question_settings question;
     struct trace_view view;
-    enum output_format format;
+    enum trace_format format;
     struct collection_settings collection;
 };
 
@@ -27,14 +35,16 @@ static struct error *option_listing(const char *text, void *field)
 
 static struct error *option_trace_format(const char *text, void *field)
 {
-    static const char *const graphs[] = {"dot", "svg", "html", "prov"};
-    for (size_t i = 0; i < ARRAY_SIZE(graphs); i++) {
-        if (strcmp(text, graphs[i]) == 0) {
-            return error_new(ERROR_FAILED, "this version does not have %s; use text or jsonl",
-                             text);
-        }
+    static const char *const names[] = {
+        [TRACE_TEXT] = "text", [TRACE_JSONL] = "jsonl", [TRACE_DOT] = "dot",
+        [TRACE_SVG] = "svg",   [TRACE_PROV] = "prov",   [TRACE_HTML] = "html",
+    };
+    size_t index;
+    struct error *error = option_choose(text, names, ARRAY_SIZE(names), &index);
+    if (!error) {
+        *(enum trace_format *)field = index;
     }
-    return option_format(text, field);
+    return error;
 }
 
 static const struct option_spec trace_options[] = {
@@ -42,16 +52,16 @@ static const struct option_spec trace_options[] = {
      .help = "list objects in place of events: history, all that\n"
              "ever held the data, or current, those still there"},
     {"format", "FORMAT", option_trace_format, offsetof(struct trace_settings, format),
-     .help = "text (the default) or jsonl"},
+     .help = "text (the default), jsonl, or a graph: html, svg,\ndot or prov"},
     {"explain", NULL, option_flag, offsetof(struct trace_settings, view.explains),
      .help = "give every line its chain of operations"},
     {"follow", NULL, option_not_built, .help = "not in this version"},
     {0},
 };
 
-static void print_answer(const struct trace_settings *settings, const struct answer *answer)
+static void print_lines(const struct trace_settings *settings, const struct answer *answer)
 {
-    if (settings->format == FORMAT_JSONL) {
+    if (settings->format == TRACE_JSONL) {
         trace_print_jsonl(answer, &settings->view);
     } else {
         trace_print_text(answer, &settings->view);
@@ -61,14 +71,36 @@ static void print_answer(const struct trace_settings *settings, const struct ans
         output_note("the list may be incomplete; the trace without --list shows its gaps (%zu)",
                     answer->gap_count);
     }
-    if ((is_list || settings->format != FORMAT_TEXT) && answer->other_gap_count > 0) {
+    if ((is_list || settings->format != TRACE_TEXT) && answer->other_gap_count > 0) {
         output_note("processes that are not among the origins have gaps too (%zu)",
                     answer->other_gap_count);
     }
 }
 
+static struct error *print_answer(const struct trace_settings *settings,
+                                  const struct answer *answer, const char *ending,
+                                  struct graphviz *graphviz)
+{
+    switch (settings->format) {
+    case TRACE_SVG:
+        return graph_print_svg(answer, ending, graphviz);
+    case TRACE_DOT:
+        graph_print_dot(answer, ending);
+        break;
+    case TRACE_PROV:
+        graph_print_prov(answer, ending);
+        break;
+    case TRACE_HTML:
+        graph_print_html(answer, ending);
+        break;
+    default:
+        print_lines(settings, answer);
+    }
+    return NULL;
+}
+
 static struct error *trace(const struct trace_settings *settings, const char *recording,
-                           struct collection *collection)
+                           struct collection *collection, struct graphviz *graphviz)
 {
     struct store *store;
     struct error *error = collection_fill(collection, &store);
@@ -77,15 +109,16 @@ static struct error *trace(const struct trace_settings *settings, const char *re
     }
     struct answer *answer = NULL;
     error = question_answer(&settings->question, recording, collection, store, &answer);
-    if (!error) {
-        print_answer(settings, answer);
-    }
-    answer_destroy(answer);
     struct replay_target end = {.kind = TARGET_END};
     struct error *ending = collection_ending(collection, error ? end : settings->question.at);
     if (ending && error) {
         /* The secret may lie beyond the cut, so the status is that of the recording. */
         ending = error_wrap(ending, "%s, as far as the replay got", error->message);
+    }
+    if (!error) {
+        error = print_answer(settings, answer, ending ? ending->message : NULL, graphviz);
+        answer_destroy(answer);
+        return error_first(error, ending);
     }
     return error_first(ending, error);
 }
@@ -97,13 +130,21 @@ static struct error *run(const void *context, const char *recording)
     if (error) {
         return error;
     }
+    if (settings->format > TRACE_JSONL && settings->view.listing != LIST_FINDINGS) {
+        return error_new(ERROR_USAGE, "--list goes with text and jsonl; html has both lists");
+    }
+    struct graphviz graphviz = {0};
     struct collection *collection = NULL;
-    error = collection_open(recording, &settings->collection, &collection);
+    error = settings->format == TRACE_SVG ? graphviz_start(&graphviz) : NULL;
+    if (!error) {
+        error = collection_open(recording, &settings->collection, &collection);
+    }
     if (!error) {
         confine(SANDBOX_REPLAY);
-        error = trace(settings, recording, collection);
+        error = trace(settings, recording, collection, &graphviz);
     }
     collection_close(collection);
+    graphviz_stop(&graphviz);
     return error;
 }
 

@@ -147,10 +147,16 @@ static bool deserves_chains(const struct answer *answer, const struct finding *f
             holder_leads_outside(answer, finding->object));
 }
 
-static void print_finding(const struct answer *answer, const struct finding *finding, bool explains)
+json_t *trace_finding_json(const struct answer *answer, const struct finding *finding)
 {
     json_t *line = finding_line(finding, finding->object_then);
     json_object_set_new(line, "labels", label_names(answer, finding->labels));
+    return line;
+}
+
+static void print_finding(const struct answer *answer, const struct finding *finding, bool explains)
+{
+    json_t *line = trace_finding_json(answer, finding);
     if (finding->object && (explains || deserves_chains(answer, finding))) {
         for (label_set rest = finding->labels; rest; rest &= rest - 1) {
             add_chain(line, answer, finding, first_label(rest));
@@ -159,12 +165,18 @@ static void print_finding(const struct answer *answer, const struct finding *fin
     output_json_line(line);
 }
 
-static void print_holder(const struct answer *answer, const struct holder *holder, bool explains)
+json_t *trace_holder_json(const struct answer *answer, const struct holder *holder)
 {
     json_t *line = finding_line(holder->added, holder->latest);
     set_number(line, "bytes", holder->bytes);
     set_flag(line, "removed", holder->is_unlinked || holder->is_destroyed);
     json_object_set_new(line, "labels", label_names(answer, holder->labels));
+    return line;
+}
+
+static void print_holder(const struct answer *answer, const struct holder *holder, bool explains)
+{
+    json_t *line = trace_holder_json(answer, holder);
     if (explains || deserves_chains(answer, holder->added)) {
         for (label_set rest = holder->labels; rest; rest &= rest - 1) {
             add_chain(line, answer, holder_reason(holder, first_label(rest)), first_label(rest));

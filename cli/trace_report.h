@@ -3,6 +3,8 @@
 
 #include "analyzers/diffusion/answer.h"
 
+#include <jansson.h>
+
 enum listing {
     LIST_FINDINGS,
     LIST_HISTORY,
@@ -16,6 +18,10 @@ struct trace_view {
 
 void trace_print_text(const struct answer *answer, const struct trace_view *view);
 void trace_print_jsonl(const struct answer *answer, const struct trace_view *view);
+
+/* New objects with the fields of a line of jsonl, without its chains. */
+json_t *trace_finding_json(const struct answer *answer, const struct finding *finding);
+json_t *trace_holder_json(const struct answer *answer, const struct holder *holder);
 
 static inline bool is_listed(const struct holder *holder, enum listing listing)
 {

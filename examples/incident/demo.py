@@ -53,8 +53,8 @@ def recount(*arguments: str) -> list[str]:
     return [short(BUILD / "recount"), *arguments]
 
 
-def start(command: list[str]) -> Session:
-    print(f"$ {shlex.join(command)}", flush=True)
+def start(command: list[str], redirection: str = "") -> Session:
+    print(f"$ {shlex.join(command)}{redirection}", flush=True)
     return Session(command, TIMEOUT, executable=BUILD / "recount")
 
 
@@ -123,6 +123,13 @@ def investigate(recording: str) -> list[Event]:
     return path
 
 
+def write_report(recording: str, report: Path) -> None:
+    command = recount("trace", recording, "--secret", SECRET_PATH, "--format", "html")
+    with start(command, redirection=f" >{shlex.quote(short(report))}") as session:
+        report.write_bytes(succeed(session).stdout)
+    print(f"Open {short(report)} in a browser. It needs no network.")
+
+
 def suggest(recording: str, position: str) -> None:
     trace = ["trace", recording, "--secret", SECRET_PATH]
     for purpose, arguments in {
@@ -170,6 +177,9 @@ def demonstrate(directory: Path) -> None:
 
     step(f"Asking the replay where {SECRET_PATH} went")
     path = investigate(short(evidence))
+
+    step("Drawing it: a graph with a time slider, and a gdb command for every step")
+    write_report(short(evidence), directory / "incident.html")
 
     step("Try next")
     suggest(short(evidence), path[-1]["position"])

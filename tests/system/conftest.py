@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("browser", "harness")
 
 from guestkit.debian import KERNEL_PACKAGES, cache_directory  # noqa: E402
 from harness import ENGINES, LIVE_ENGINE, RECOUNT, REPLAY_ENGINE, Lab, kvm_obstacle  # noqa: E402
@@ -21,6 +21,7 @@ LONG_FILES = {
     "test_manual",
     "test_nondeterminism",
     "test_resume",
+    "test_trace_graphs",
 }
 
 

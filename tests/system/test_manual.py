@@ -5,8 +5,10 @@ import re
 import shlex
 
 import pytest
+from selenium.webdriver.common.keys import Keys
 
 import transcript
+from browser import chromium, opened
 from gdb_driver import position_in
 from guestkit.session import Session, free_port
 from guestkit.tools import run_tool
@@ -48,8 +50,8 @@ def test_demo_shows_the_path_from_the_secret_to_the_client(demo):
     assert "received: The launch moves to Thursday." in text
     assert "files in /tmp, /var/log and /srv/notes: 0" in text
     assert "/bin/ls says: nothing to see here" in text
-    assert list(recording.parent.iterdir()) == [recording]
-    path = text.partition("where /secret.txt went")[2].partition("Try next")[0]
+    assert sorted(recording.parent.iterdir()) == [recording.with_suffix(".html"), recording]
+    path = text.partition("where /secret.txt went")[2].partition("\n==")[0]
     assert re.findall(r"(?:file|process) \S+|pipe|socket \S+ -> [\d.]+", path) == [
         "file /secret.txt",
         "process cp",
@@ -61,6 +63,18 @@ def test_demo_shows_the_path_from_the_secret_to_the_client(demo):
         "process cat",
         "socket 10.0.2.15:7000 -> 10.0.2.2",
     ]
+
+
+def test_report_that_the_demo_writes(demo, lab):
+    with chromium(lab.directory) as driver, opened(driver, demo[1].with_suffix(".html")) as page:
+        assert "Data left the machine for 10.0.2.2:" in page.text("#verdict")
+        page.click("#details .row", "10.0.2.2")
+        programs = [name for name, _ in page.chain()][1::2]
+        assert programs == ["cp", "tar", "gzip", "cat"]
+        page.click("#go-there")
+        assert "/tmp/.cache.tgz" in page.listed("current")
+        page.find("#slider").send_keys(Keys.END)
+        assert "/tmp/.cache.tgz" not in page.listed("current")
 
 
 def test_commands_that_the_demo_suggests(demo, module_lab):
