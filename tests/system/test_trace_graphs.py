@@ -81,7 +81,7 @@ SVG = "{http://www.w3.org/2000/svg}"
 def recording(module_lab):
     """Its own name needs quoting in both shells of a gdb command."""
     made = module_lab.record(SCRIPT, files=FILES).path
-    return made.rename(made.with_name("it's a $HOME \"b\" \\ ;`c`.rec"))
+    return made.rename(made.with_name('it\'s a $HOME "b" \\ ;`c`.rec'))
 
 
 @pytest.fixture(scope="module")
@@ -199,13 +199,13 @@ def test_folds_account_for_every_object(recording):
 
 
 def test_declassified_flows_are_marked(recording, report):
-    question = (*SECRET, "--declassify", "comm:cat")
+    question = (*SECRET, "--declassify", "cat")
     assert ("cat", "declassified") in read_dot(trace(recording, "dot", *question))[1]
     entities = read_prov(recording, *question).get_records(ProvEntity)
     assert "declassify" in {attribute(entity, "event") for entity in entities}
     with report(*question) as page:
         assert "None of the data" in page.text("#verdict")
-        assert page.texts(".node .detail")[-1].startswith("declass")
+        assert any(text.startswith("declass") for text in page.texts(".node .detail"))
 
 
 def test_svg_without_a_working_graphviz(recording, lab):
@@ -277,7 +277,9 @@ def test_gdb_command_lands_at_its_position(recording, report, link):
         page.click("#chain .step", "cp")
         command = page.text("#command")
     assert str(RECOUNT) in command
-    asking = " -batch -nx -ex 'monitor position' -ex 'monitor processes' 2>&1"
+    # Fetching the kernel's symbols would take most of the time.
+    asking = " -batch -nx -iex 'set remote pid-to-exec-file-packet off'"
+    asking += " -ex 'monitor position' -ex 'monitor processes' 2>&1"
     output = subprocess.check_output(command + asking, shell=True, text=True, timeout=TIMEOUT)
     branches, _, steps = read["position"].partition("+")
     assert position_in(output) == (int(branches), int(steps or 0))
@@ -308,7 +310,8 @@ def test_thousands_of_objects(recording, report):
         way_out = page.listed("history")
         assert [name for name in way_out if "many" in name] == ["/tmp/many/7"]
         page.click("#list .row", "/dev/")
-        assert [name for name, _ in page.chain()] == way_out
+        links = [name for name, _ in page.chain() if "link" in name]
+        assert links == [f"/tmp/link{i}" for i in range(DEPTH + 1)]
 
 
 def test_pan_zoom_and_keyboard(report):

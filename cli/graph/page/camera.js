@@ -1,6 +1,6 @@
 // Panning and zooming the graph, by pointer and by keyboard.
 
-const ZOOM = { least: 0.02, readable: 0.55, natural: 1, most: 2.5, step: 1.3, perWheelPixel: 0.002 };
+const ZOOM = { least: 0.02, readable: 0.55, natural: 1, most: 2.5, step: 1.3, wheel: 0.002 };
 const MARGIN = 44;
 const PAN_STEP = 60;
 const DRAG_THRESHOLD = 4;
@@ -93,7 +93,7 @@ function startCamera() {
   pane.addEventListener("wheel", (event) => {
     event.preventDefault();
     const { left, top } = pane.getBoundingClientRect();
-    zoom(Math.exp(-event.deltaY * ZOOM.perWheelPixel), event.clientX - left, event.clientY - top);
+    zoom(Math.exp(-event.deltaY * ZOOM.wheel), event.clientX - left, event.clientY - top);
   });
   byId("canvas").addEventListener("keydown", (event) => {
     if (event.key in CAMERA_KEYS && !event.ctrlKey && !event.metaKey && !event.altKey) {

@@ -51,7 +51,8 @@ function labelChoice({ object, label: chosen }) {
       { class: "chip", "aria-pressed": label === chosen, click: () => selectObject(object, label) },
       question.labels[label],
     );
-  return question.labels.length > 1 && html("p", { class: "chips" }, object?.labels.map(chip) ?? []);
+  const chips = object?.labels.map(chip) ?? [];
+  return question.labels.length > 1 && html("p", { class: "chips" }, chips);
 }
 
 // Where the clipboard is not to be had, the command is left selected.

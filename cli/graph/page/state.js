@@ -8,7 +8,7 @@ const state = {
   machines: new Set(),
   onlyWaysOut: false,
   tab: "history",
-  // Nothing, {fold}, or {object, finding, label}: `finding` ends the chain. A gap may lack `object`.
+  // Nothing, {fold}, or {object, finding, label}, where a gap may lack `object`.
   selection: null,
   step: null, // the finding that the gdb command is for
   unfolded: new Set(), // objects that are drawn apart from their folds

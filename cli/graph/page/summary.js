@@ -17,7 +17,8 @@ function some(names) {
 
 function verdict() {
   if (outlets.length === 0) {
-    return `None of the data was seen to ${isForwards ? "leave the machine" : "come from outside"}.`;
+    const cross = isForwards ? "leave the machine" : "come from outside";
+    return `None of the data was seen to ${cross}.`;
   }
   const places = some([...new Set(outlets.map((outlet) => outlet.peer))]);
   const bytes = counted(outlets.reduce((sum, outlet) => sum + outlet.bytes, 0), "byte");
