@@ -26,16 +26,24 @@ recount_layer(analyzers
   diffusion/timeline.c
   linux/activity/activity.c
   linux/activity/calls.c
+  linux/activity/copies.c
+  linux/activity/disks.c
   linux/activity/files.c
   linux/activity/gaps.c
+  linux/activity/inspection.c
   linux/activity/inventory.c
   linux/activity/memory.c
+  linux/activity/metadata.c
   linux/activity/names.c
   linux/activity/passages.c
   linux/activity/processes.c
+  linux/activity/queues.c
+  linux/activity/requests.c
+  linux/activity/rings.c
   linux/activity/rules.c
   linux/activity/sockets.c
   linux/activity/stream.c
+  linux/activity/transfers.c
   linux/boots.c
   linux/content/block_device.c
   linux/content/channel.c

@@ -226,6 +226,11 @@ uint64_t kernel_get(const struct kernel *kernel, gva_t structure, enum field fie
     return value;
 }
 
+bool kernel_has_field(const struct kernel *kernel, enum field field)
+{
+    return kernel->layout[field].size > 0;
+}
+
 gva_t kernel_member(const struct kernel *kernel, gva_t structure, enum field field)
 {
     return structure + kernel->layout[field].offset;

@@ -45,6 +45,9 @@ void kernel_read_string(const struct kernel *kernel, gva_t address, char *text, 
 /* The value of an integer or pointer member of the structure at `structure`. */
 uint64_t kernel_get(const struct kernel *kernel, gva_t structure, enum field field);
 
+/* For the fields that are optional. */
+bool kernel_has_field(const struct kernel *kernel, enum field field);
+
 /* From a structure to its member, and back. */
 gva_t kernel_member(const struct kernel *kernel, gva_t structure, enum field field);
 gva_t kernel_container(const struct kernel *kernel, gva_t member, enum field field);

@@ -79,14 +79,32 @@ static const char *const field_names[FIELD_COUNT][2] = {
     [FIELD_TTY_LINK] = {"tty_struct.link"},
     [FIELD_TTY_DRIVER] = {"tty_struct.driver"},
     [FIELD_TTY_DRIVER_SUBTYPE] = {"tty_driver.subtype"},
+
+    [FIELD_FILE_MAPPING] = {"file.f_mapping"},
+    [FIELD_MAPPING_INODE] = {"address_space.host"},
+    [FIELD_SUPER_BLOCK_DEVICE] = {"super_block.s_bdev"},
+    [FIELD_DEVICE_INODE] = {"bdev_inode.vfs_inode"},
+    [FIELD_DEVICE_NUMBER] = {"block_device.bd_dev"},
+    [FIELD_DEVICE_DISK] = {"block_device.bd_disk"},
+    [FIELD_DISK_WHOLE] = {"gendisk.part0"},
+    [FIELD_DISK_NAME] = {"gendisk.disk_name"},
+    [FIELD_DISK_OPERATIONS] = {"gendisk.fops"},
+    [FIELD_DISK_SUBMIT] = {"block_device_operations.submit_bio"},
+    [FIELD_KIOCB_FILE] = {"kiocb.ki_filp"},
+
+    [FIELD_CORE_DUMP_FILE] = {"coredump_params.file"},
+    [FIELD_REQUEST_OPERATION] = {"io_kiocb.opcode"},
+    [FIELD_REQUEST_RESULT] = {"io_kiocb.cqe.res"},
 };
 
 struct error *layout_probe(const struct types *types, struct member layout[FIELD_COUNT])
 {
     for (size_t field = 0; field < FIELD_COUNT; field++) {
         const char *const *names = field_names[field];
+        layout[field] = (struct member){0};
         if (!types_find_member(types, names[0], &layout[field]) &&
-            !(names[1] && types_find_member(types, names[1], &layout[field]))) {
+            !(names[1] && types_find_member(types, names[1], &layout[field])) &&
+            field < FIRST_OPTIONAL_FIELD) {
             return error_new(ERROR_FAILED, "its BTF does not describe %s", names[0]);
         }
     }

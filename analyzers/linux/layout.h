@@ -85,8 +85,27 @@ enum field {
     FIELD_TTY_DRIVER,
     FIELD_TTY_DRIVER_SUBTYPE,
 
+    FIELD_FILE_MAPPING,
+    FIELD_MAPPING_INODE,
+    FIELD_SUPER_BLOCK_DEVICE,
+    FIELD_DEVICE_INODE,
+    FIELD_DEVICE_NUMBER,
+    FIELD_DEVICE_DISK,
+    FIELD_DISK_WHOLE,
+    FIELD_DISK_NAME,
+    FIELD_DISK_OPERATIONS,
+    FIELD_DISK_SUBMIT,
+    FIELD_KIOCB_FILE,
+
+    /* A kernel may be built without these, which then have a size of 0. */
+    FIELD_CORE_DUMP_FILE,
+    FIELD_REQUEST_OPERATION,
+    FIELD_REQUEST_RESULT,
+
     FIELD_COUNT,
 };
+
+#define FIRST_OPTIONAL_FIELD FIELD_CORE_DUMP_FILE
 
 /* Fails, naming the member, if the kernel lacks one. */
 struct error *layout_probe(const struct types *types, struct member layout[FIELD_COUNT]) MUST_CHECK;

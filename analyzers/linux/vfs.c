@@ -12,9 +12,6 @@
 #define MAX_PATH_STEPS 65536
 #define CUT_MARK "/..."
 
-#define CONFIGFS_MAGIC 0x62656570
-#define MQUEUE_MAGIC 0x19800202
-
 enum storage vfs_storage_of(uint32_t magic)
 {
     switch (magic) {
@@ -89,9 +86,10 @@ struct vfs_device vfs_split_device(uint32_t device)
     return (struct vfs_device){device >> MINOR_BITS, device & (BIT(MINOR_BITS) - 1)};
 }
 
-bool vfs_stores_elsewhere(const struct kernel *kernel, const struct vfs_inode *inode)
+bool vfs_is_indirect(const struct kernel *kernel, gva_t inode)
 {
-    switch (inode->magic) {
+    gva_t super = kernel_get(kernel, inode, FIELD_INODE_SUPER);
+    switch (kernel_get(kernel, super, FIELD_SUPER_MAGIC)) {
     case FUSE_SUPER_MAGIC:
     case NFS_SUPER_MAGIC:
     case CIFS_SUPER_MAGIC:
@@ -103,8 +101,7 @@ bool vfs_stores_elsewhere(const struct kernel *kernel, const struct vfs_inode *i
     default:
         break;
     }
-    uint32_t major = vfs_split_device(kernel_get(kernel, inode->super, FIELD_SUPER_DEVICE)).major;
-    return major == LOOP_MAJOR || major == NBD_MAJOR;
+    return vfs_split_device(kernel_get(kernel, super, FIELD_SUPER_DEVICE)).major == NBD_MAJOR;
 }
 
 char *vfs_link_target(const struct kernel *kernel, gva_t inode)

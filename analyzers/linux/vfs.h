@@ -11,6 +11,11 @@
 
 #define VFS_UUID_SIZE 16
 
+/* File systems that <linux/magic.h> leaves out. */
+#define AIO_RING_MAGIC 0xa10a10a1
+#define CONFIGFS_MAGIC 0x62656570
+#define MQUEUE_MAGIC 0x19800202
+
 enum storage {
     STORAGE_DISK,     /* outlives the mount, and keeps its inode numbers */
     STORAGE_MEMORY,   /* ends with the mount */
@@ -55,8 +60,8 @@ struct vfs_inode vfs_read_inode(const struct kernel *kernel, gva_t inode);
 struct vfs_identity vfs_identify(const struct kernel *kernel, gva_t inode);
 struct vfs_device vfs_split_device(uint32_t device);
 
-/* Whether the file system keeps its data in a file, in a process or on another machine. */
-bool vfs_stores_elsewhere(const struct kernel *kernel, const struct vfs_inode *inode);
+/* Whether the file system keeps its data encrypted, in a process or on another machine. */
+bool vfs_is_indirect(const struct kernel *kernel, gva_t inode);
 
 /* The target of a symbolic link if the inode itself holds it, as it does short ones, or NULL. */
 char *vfs_link_target(const struct kernel *kernel, gva_t inode);

@@ -28,7 +28,7 @@ class Guest:
     kernel: str = "6.1"
     # By path in the guest: text, bytes, or a host file to copy.
     files: Mapping[str, str | bytes | Path] = field(default_factory=dict)
-    # C files, linked statically into /bin under their own names; the 32-bit ones as NAME32.
+    # C files or folders of them, linked statically as /bin/NAME; the 32-bit ones as NAME32.
     programs: Sequence[Path] = ()
     programs32: Sequence[Path] = ()
     # The host's own programs, at the same paths, with their shared libraries. Call them by
@@ -124,7 +124,8 @@ def _add_drivers(tree: Path, guest: Guest, kernel: debian.Kernel) -> None:
 def _compile(source: Path, program: Path, *flags: str) -> None:
     program.unlink(missing_ok=True)
     common = ["-static", "-pthread", "-O2", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror"]
-    run_tool("gcc", *common, *flags, "-o", program, source, "-lm")
+    sources = sorted(source.glob("*.c")) if source.is_dir() else [source]
+    run_tool("gcc", *common, *flags, "-o", program, *sources, "-lm")
     program.chmod(0o755)
 
 

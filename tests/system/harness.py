@@ -118,6 +118,11 @@ class Recording:
         return outcome
 
 
+def _guest_program(name):
+    folder = ROOT / "tests/guest" / name
+    return folder if folder.is_dir() else folder.with_suffix(".c")
+
+
 class Lab:
     """A directory in which guests are assembled and recorded."""
 
@@ -133,8 +138,8 @@ class Lab:
         """Takes the fields of guestkit's Guest, with programs named as in tests/guest/."""
         guest = Guest(
             script,
-            programs=[ROOT / f"tests/guest/{name}.c" for name in programs],
-            programs32=[ROOT / f"tests/guest/{name}.c" for name in programs32],
+            programs=[_guest_program(name) for name in programs],
+            programs32=[_guest_program(name) for name in programs32],
             **description,
         )
         return assemble(guest, self.new_path("images"))

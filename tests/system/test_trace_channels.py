@@ -18,11 +18,9 @@ SECRETS = ["/secret.txt", "/tmp/made.txt", "/via/link/key", "/vault/linked", "/t
 SECRETS += ["/home/ann/key", "/home/ann/later"]
 
 SCRIPT = r"""
-mkdir /dev/pts
+mkdir -p /dev/pts /dev/shm
 mount -t devpts devpts /dev/pts
 mkdir -p /out/64 /out/32 /out/shell /vault/real /via /tmp/work/dir
-channels /secret.txt /plain.txt /out/64
-channels32 /secret.txt /plain.txt /out/32
 cd /out/shell
 
 # Secrets that are made, linked or renamed into place during the run.
@@ -63,6 +61,7 @@ cp /secret.txt /tmp/work/doomed
 stat -c 'reused %i' /tmp/work/doomed
 cp /secret.txt /tmp/work/twin
 ln /tmp/work/twin /tmp/work/twin2
+(read -r line </secret.txt; ln -s "$line" /tmp/work/dir/link)
 sync
 echo 3 >/proc/sys/vm/drop_caches
 rm /tmp/work/doomed /tmp/work/twin2
@@ -71,6 +70,10 @@ stat -c 'reused %i' /tmp/work/heir
 cp /tmp/work/heir reused-inode
 mv /tmp/work/dir /tmp/work/renamed
 cp /tmp/work/renamed/cold evicted
+readlink /tmp/work/renamed/link >evicted-link
+
+channels /secret.txt /plain.txt /out/64
+channels32 /secret.txt /plain.txt /out/32
 
 cp /secret.txt /tmp/work/by-pid &
 wait $!
@@ -109,9 +112,7 @@ chroot /out/jail /bin/busybox cp /host/secret.txt /loot
 umount /out/jail/host
 
 # Reflinks, and copy_file_range as coreutils uses it.
-/usr/sbin/mkfs.xfs -qK /dev/vdb &
-echo "gap block_device $!"
-wait $!
+/usr/sbin/mkfs.xfs -qK /dev/vdb
 mkdir /out/xfs
 mount -t xfs /dev/vdb /out/xfs
 for name in secret plain; do
@@ -130,13 +131,59 @@ for name in secret plain; do
     dd if=/tmp/merged/$name.txt of=/tmp/merged/$name.copy status=none
 done
 
-truncate -s 1M /tmp/image
-mke2fs -F /tmp/image >/dev/null
-mount -t ext4 -o loop /tmp/image /mnt
-cp /plain.txt /mnt
-cp /secret.txt /mnt &
-echo "gap loop_device $!"
-wait $!
+# Raw devices.
+dd if=/plain.txt of=/dev/vdc status=none
+head -c 64 /dev/vdc >raw-before
+dd if=/secret.txt of=/dev/vdc status=none
+head -c 64 /dev/vdc >raw-after
+
+# A volume holds what its files do or did, and they do not hold what one another does.
+try_volume() {
+    mke2fs -F $2 >/dev/null
+    mount -t ext4 $3 $2 /mnt
+    echo "a line that is long enough to be patched" >/mnt/old
+    umount /mnt
+    strings -t d $2 >$1-plain
+    mount -t ext4 $3 $2 /mnt
+    cp /secret.txt /mnt/deleted
+    sync /mnt/deleted
+    rm /mnt/deleted
+    umount /mnt
+    strings $2 >$1-remains
+    mount -t ext4 $3 $2 /mnt
+    cp /mnt/old $1-neighbour
+    umount /mnt
+    offset=$(awk '/patched/ { print $1 }' $1-plain)
+    dd if=/secret.txt of=$2 bs=1 seek=$offset conv=notrunc status=none
+    mount -t ext4 $3 $2 /mnt
+    cp /mnt/old $1-patched
+    cp /plain.txt /mnt/new
+    cp /mnt/new $1-newer
+    umount /mnt
+}
+try_volume disk /dev/vdd
+truncate -s 256K /tmp/image
+try_volume loop /tmp/image -oloop
+
+# A disk that is first read after its secret was deleted.
+mke2fs -F /dev/vde 256 >/dev/null
+mount -t ext4 /dev/vde /mnt
+cp /secret.txt /mnt/deleted
+sync /mnt/deleted
+rm /mnt/deleted
+umount /mnt
+head -c 256k /dev/vde | strings >undeleted
+
+for name in secret plain; do
+    truncate -s 4K /tmp/$name.from /tmp/$name.to
+    dd if=/$name.txt of=/tmp/$name.from conv=notrunc status=none
+    losetup /dev/loop5 /tmp/$name.from
+    losetup /dev/loop6 /tmp/$name.to
+    dd if=/dev/loop5 of=/dev/loop6 conv=fsync status=none
+    losetup -d /dev/loop5
+    losetup -d /dev/loop6
+    cp /tmp/$name.to raw-loop.$name
+done
 
 unfollowed /secret.txt
 echo "gaps without"
@@ -184,8 +231,8 @@ def run(request, module_lab):
         SCRIPT,
         kernel=kernel,
         append=f"quiet {options}",
-        root_disk_mib=48,
-        blank_disks_mib=[300],
+        root_disk_mib=64,
+        blank_disks_mib=[300, 1, 1, 1],
         modules=["xfs", "overlay", "loop"],
         host_programs=["/usr/bin/cp", "/usr/sbin/mkfs.xfs"],
         forwards=forwards,
@@ -207,8 +254,8 @@ def test_exactly_the_files_that_got_the_marker_are_classified(run):
     made = {path: int(inode) for path, inode in run.printed(r"^made (\S+) (\d+)$")}
     marked = set(run.printed(r"^marked (\S+)$"))
     traced = {e["path"]: e["inode"] for e in run.added("file") if e["path"] in made}
-    assert len(marked) > 80
-    assert len(made) - len(marked) > 120
+    assert len(marked) > 200
+    assert len(made) - len(marked) > 300
     assert set(traced) == marked
     assert traced == {path: made[path] for path in marked}
 
@@ -281,6 +328,6 @@ def test_only_sockets_that_carried_the_secret_leave_the_machine(run):
 def test_what_is_not_followed_is_a_gap_and_nothing_else_is(run):
     with_secret, without = run.recording.output.split("gaps without")
     culprits = {int(pid): name for name, pid in re.findall(r"gap (\w+) (\d+)", with_secret)}
-    assert (len(culprits), without.count("gap ")) == (11, 9)
+    assert (len(culprits), without.count("gap ")) == (5, 5)
     gaps = [event for event in run.events if event["event"] == "gap"]
     assert {culprits.get(gap["pid"], str(gap)) for gap in gaps} == set(culprits.values())

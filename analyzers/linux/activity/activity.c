@@ -19,9 +19,14 @@ static void on_hook(void *context, const struct kernel_call *call)
     binding->hook->handle(activity, call);
 }
 
+static bool is_needed(const struct activity *activity, const struct activity_hook *hook)
+{
+    return !hook->only_with || kernel_symbol(activity->kernel, hook->only_with);
+}
+
 static struct error *add_hook(struct activity *activity, const struct activity_hook *hook)
 {
-    if (hook->only_with && !kernel_symbol(activity->kernel, hook->only_with)) {
+    if (!is_needed(activity, hook)) {
         return NULL;
     }
     struct hook_binding *binding = alloc_zeroed(sizeof(*binding));
@@ -30,22 +35,65 @@ static struct error *add_hook(struct activity *activity, const struct activity_h
     return probes_add(activity->probes, hook->function, on_hook, binding);
 }
 
+static struct error *add_hooks(struct activity *activity, const struct activity_hook *hooks)
+{
+    struct error *error = NULL;
+    for (const struct activity_hook *hook = hooks; hook->function && !error; hook++) {
+        error = add_hook(activity, hook);
+    }
+    return error;
+}
+
+static bool can_hook(const struct activity *activity, const struct activity_hook *hooks)
+{
+    for (const struct activity_hook *hook = hooks; hook->function; hook++) {
+        if (is_needed(activity, hook) && !kernel_symbol(activity->kernel, hook->function)) {
+            return false;
+        }
+    }
+    return true;
+}
+
+/* These rest on functions that a kernel may lack or inline. Their calls then remain gaps. */
+static struct error *add_asynchronous_hooks(struct activity *activity)
+{
+    static const char *const aio_calls[] = {
+        "io_setup",      "io_destroy",           "io_submit", "io_cancel", "io_getevents",
+        "io_pgetevents", "io_pgetevents_time64", NULL,
+    };
+    static const char *const ring_calls[] = {"io_uring_setup", "io_uring_enter", NULL};
+    struct error *error = NULL;
+    if (can_hook(activity, aio_hooks)) {
+        calls_leave_to_hooks(activity, aio_calls);
+        error = add_hooks(activity, aio_hooks);
+    }
+    activity->follows_rings = can_hook(activity, ring_hooks) &&
+                              can_hook(activity, ring_request_hooks) &&
+                              kernel_has_field(activity->kernel, FIELD_REQUEST_OPERATION) &&
+                              kernel_has_field(activity->kernel, FIELD_REQUEST_RESULT);
+    if (error || !activity->follows_rings) {
+        return error;
+    }
+    calls_leave_to_hooks(activity, ring_calls);
+    error = add_hooks(activity, ring_hooks);
+    return error ? error : add_hooks(activity, ring_request_hooks);
+}
+
 static struct error *attach(void *context, struct kernel *kernel, struct probes *probes)
 {
     static const struct activity_hook *const tables[] = {
-        process_hooks, memory_hooks, file_hooks, name_hooks,      socket_hooks,
-        passage_hooks, call_hooks,   gap_hooks,  inventory_hooks,
+        process_hooks,  memory_hooks,     file_hooks, name_hooks,
+        socket_hooks,   passage_hooks,    copy_hooks, queue_hooks,
+        metadata_hooks, inspection_hooks, gap_hooks,  inventory_hooks,
     };
     struct activity *activity = context;
     activity->kernel = kernel;
     activity->probes = probes;
     struct error *error = calls_attach(activity);
-    for (size_t i = 0; i < ARRAY_SIZE(tables); i++) {
-        for (const struct activity_hook *hook = tables[i]; hook->function && !error; hook++) {
-            error = add_hook(activity, hook);
-        }
+    for (size_t i = 0; i < ARRAY_SIZE(tables) && !error; i++) {
+        error = add_hooks(activity, tables[i]);
     }
-    return error;
+    return error ? error : add_asynchronous_hooks(activity);
 }
 
 /* Only files on disks outlive the kernel. */
@@ -58,7 +106,11 @@ static void detach(void *context)
     processes_end_all(activity);
     sockets_end_all(activity);
     passages_end_all(activity);
+    queues_end_all(activity);
+    rings_end_all(activity);
+    map_free(&activity->requests, NULL);
     files_after_reboot(activity);
+    disks_after_reboot(activity);
     while (activity->bindings) {
         struct hook_binding *binding = activity->bindings;
         activity->bindings = binding->next;
@@ -83,6 +135,7 @@ struct activity *activity_create(struct replay *replay, const struct types *spar
     struct activity *activity = alloc_zeroed(sizeof(*activity));
     activity->replay = replay;
     activity->sink = sink;
+    activity->clock = CLOCK_START;
     activity->monitor = monitor_create(
         replay, (struct monitor_client){activity, attach, detach, report_damage, spare_types});
     return activity;
@@ -103,6 +156,7 @@ void activity_destroy(struct activity *activity)
     files_free(activity);
     names_free(activity);
     map_free(&activity->inventories, NULL);
+    disks_free(activity);
     free(activity);
 }
 

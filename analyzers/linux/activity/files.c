@@ -1,6 +1,7 @@
 /*
- * Regular files. A file is known from the moment the kernel first caches one of
- * its names, and by its identity on the volume, so it survives eviction, unmounting and reboots.
+ * Files. A regular one is known from the moment the kernel first caches one of its names, and any
+ * other inode from when it is given data. A file is known by its identity on the volume, so it
+ * survives eviction, unmounting and reboots.
  */
 #include "analyzers/linux/activity/files.h"
 
@@ -8,6 +9,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 size_t file_find_name(const struct file *file, const char *path)
 {
@@ -48,6 +50,9 @@ void file_insert_name(struct file *file, size_t index, const char *path)
 void file_announce_name(struct activity *activity, const struct file *file, const char *path,
                         bool is_new)
 {
+    if (!file->is_regular) {
+        return;
+    }
     stream_emit(activity,
                 (struct guest_event){
                     .type = EVENT_NAME, .object = file->object, .path = path, .is_new = is_new});
@@ -56,6 +61,9 @@ void file_announce_name(struct activity *activity, const struct file *file, cons
 void file_describe(struct activity *activity, const struct file *file, enum event_type type)
 {
     stream_describe(activity, type, file->object, &file->facts, file->names[0]);
+    if (file->attributes.count > 0) {
+        metadata_describe(activity, file, type);
+    }
 }
 
 void file_replace_names(struct activity *activity, struct file *file, const char *path)
@@ -71,11 +79,13 @@ static void free_file(void *value)
 {
     struct file *file = value;
     file_drop_all_names(file);
+    metadata_free(file);
     free(file);
 }
 
 static void uncache(struct activity *activity, struct file *file)
 {
+    disks_remove_file(activity, file);
     map_take_u64(&activity->cached_files, file->inode);
     file->inode = 0;
 }
@@ -93,8 +103,9 @@ static void evict(struct activity *activity, struct file *file)
 
 static void end_file(struct activity *activity, struct file *file)
 {
-    stream_destroy(activity, file->object);
     uncache(activity, file);
+    metadata_destroy(activity, file);
+    stream_destroy(activity, file->object);
     map_take(&activity->files, &file->identity, sizeof(file->identity));
     free_file(file);
 }
@@ -113,6 +124,9 @@ struct file *file_cache(struct activity *activity, gva_t inode, gva_t dentry)
         file = alloc_zeroed(sizeof(*file));
         file->identity = identity;
         file->object = ++activity->last_object;
+        /* One that is being created owes nothing to what was on the disk before. */
+        bool is_empty = kernel_get(kernel, inode, FIELD_INODE_SIZE) == 0;
+        file->matches_disk_at = is_empty ? ++activity->clock : 0;
         map_put(&activity->files, &identity, sizeof(identity), file);
     }
     uncache(activity, file);
@@ -121,6 +135,7 @@ struct file *file_cache(struct activity *activity, gva_t inode, gva_t dentry)
         vfs_split_device(kernel_get(kernel, state.super, FIELD_SUPER_DEVICE));
     file->inode = inode;
     file->storage = state.storage;
+    file->is_regular = S_ISREG(state.mode);
     file->is_nameless = state.links == 0;
     file->facts = (struct object_facts){
         .kind = OBJECT_FILE,
@@ -140,6 +155,7 @@ struct file *file_cache(struct activity *activity, gva_t inode, gva_t dentry)
         file_announce_name(activity, file, path, false);
     }
     free(path);
+    disks_add_file(activity, file, state.super);
     return file;
 }
 
@@ -149,11 +165,35 @@ static struct file *find_or_cache(struct activity *activity, gva_t inode, gva_t 
     return file ? file : file_cache(activity, inode, dentry);
 }
 
-object_id files_object(struct activity *activity, gva_t open_file)
+struct file *file_of_dentry(struct activity *activity, gva_t dentry)
+{
+    gva_t inode = kernel_get(activity->kernel, dentry, FIELD_DENTRY_INODE);
+    bool stores = inode && vfs_read_inode(activity->kernel, inode).storage != STORAGE_NONE;
+    return stores ? find_or_cache(activity, inode, dentry) : NULL;
+}
+
+bool file_was_evicted(const struct activity *activity, gva_t inode)
+{
+    struct vfs_identity identity = vfs_identify(activity->kernel, inode);
+    const struct file *file = map_get(&activity->files, &identity, sizeof(identity));
+    return file && !file->inode;
+}
+
+struct passage files_passage(struct activity *activity, gva_t open_file, enum transfer_side side)
 {
     gva_t inode = kernel_get(activity->kernel, open_file, FIELD_FILE_INODE);
     gva_t dentry = kernel_get(activity->kernel, open_file, FIELD_FILE_DENTRY);
-    return find_or_cache(activity, inode, dentry)->object;
+    struct file *file = find_or_cache(activity, inode, dentry);
+    struct passage passage = {.object = file->object};
+    if (side == SIDE_READ) {
+        disks_refresh_file(activity, file);
+        return passage;
+    }
+    file->written_at = ++activity->clock;
+    if (disks_stores_elsewhere(file) || vfs_is_indirect(activity->kernel, inode)) {
+        passage.gap = "write to indirect storage";
+    }
+    return passage;
 }
 
 /* security_inode_free(inode): the file has been deleted, or is only leaving the cache. */

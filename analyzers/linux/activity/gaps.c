@@ -1,16 +1,20 @@
 /*
- * Ways to get at data that are not followed. The rules for system calls report a process that
- * gives its own data away; these hooks report one that takes another object's.
+ * Reads and writes as the kernel checks them. Within a transfer they show the files below a stacked
+ * one. Outside of any, they are the kernel's own doing, and are reported and not followed.
  */
 #include "analyzers/linux/activity/rules.h"
 
 #define KERNEL_READ 0
 
+static bool is_executing(const struct thread *thread)
+{
+    return thread->executed_file_count > 0 || (thread->rule && thread->rule->effect == EFFECT_EXEC);
+}
+
 /* Whether this is a thread whose reads and writes no transfer or exec accounts for. */
 static bool is_unfollowed(const struct thread *thread)
 {
-    return thread && !calls_is_transferring(thread) && thread->executed_file_count == 0 &&
-           !(thread->rule && thread->rule->effect == EFFECT_EXEC);
+    return thread && !transfer_of(thread, SUBJECT_FILES) && !is_executing(thread);
 }
 
 static void report_read(const struct thread *thread, struct passage passage)
@@ -22,24 +26,30 @@ static void report_read(const struct thread *thread, struct passage passage)
     passage_report_gap(thread, &passage, SIDE_READ);
 }
 
-/* io_uring can write with no system call to show for it. */
 static void report_write(const struct thread *thread)
 {
     stream_gap(thread, thread->process->object,
                thread->rule ? thread->operation : "write within the kernel");
 }
 
-/* rw_verify_area(direction, file, ...), which io_uring, AIO and the kernel's own reads pass. */
+/* rw_verify_area(direction, file, ...) */
 static void on_file_access(struct activity *activity, const struct kernel_call *call)
 {
     struct thread *thread = thread_find(activity, call->task);
     enum transfer_side side = (int)call->arguments[0] == KERNEL_READ ? SIDE_READ : SIDE_WRITE;
     gva_t file = call->arguments[1];
-    if (thread && calls_is_transferring(thread)) {
-        calls_add_file(thread, side, file);
-    } else if (is_unfollowed(thread) && side == SIDE_READ) {
+    if (!thread) {
+        return;
+    }
+    if (transfer_of(thread, SUBJECT_FILES)) {
+        transfer_add_file(thread, side, file);
+    } else if (is_executing(thread)) {
+        processes_add_executed_file(thread, file);
+    } else if (copies_expect_access(thread, side, file) || disks_is_loop_access(thread, file)) {
+        return;
+    } else if (side == SIDE_READ) {
         report_read(thread, passage_of_file(thread, file, side));
-    } else if (is_unfollowed(thread)) {
+    } else {
         report_write(thread);
     }
 }
@@ -54,33 +64,6 @@ static void on_socket_read(struct activity *activity, const struct kernel_call *
     }
 }
 
-/* For functions whose first argument is the task that they look into. */
-static void on_inspection(struct activity *activity, const struct kernel_call *call)
-{
-    const struct thread *thread = thread_find(activity, call->task);
-    const struct thread *target = thread_find(activity, call->arguments[0]);
-    if (thread && target && thread->process != target->process) {
-        stream_gap(thread, target->process->object, activity->via);
-    }
-}
-
-/* mm_access(task), which many harmless files in /proc use too. */
-static void on_memory_access(struct activity *activity, const struct kernel_call *call)
-{
-    const struct thread *thread = thread_find(activity, call->task);
-    if (thread && thread->rule && thread->rule->effect == EFFECT_REMOTE_MEMORY) {
-        on_inspection(activity, call);
-    }
-}
-
-static void on_core_dump(struct activity *activity, const struct kernel_call *call)
-{
-    const struct thread *thread = thread_find(activity, call->task);
-    if (thread) {
-        stream_gap(thread, thread->process->object, activity->via);
-    }
-}
-
 static void on_socket_write(struct activity *activity, const struct kernel_call *call)
 {
     const struct thread *thread = thread_find(activity, call->task);
@@ -92,10 +75,6 @@ static void on_socket_write(struct activity *activity, const struct kernel_call 
 const struct activity_hook gap_hooks[] = {
     {"rw_verify_area", "read within the kernel", on_file_access, NULL},
     {"security_socket_recvmsg", "read within the kernel", on_socket_read, NULL},
-    {"arch_ptrace", "ptrace", on_inspection, NULL},
-    {"compat_arch_ptrace", "ptrace", on_inspection, "ia32_sys_call"},
-    {"mm_access", "process_vm_readv", on_memory_access, "__x64_sys_process_vm_readv"},
-    {"dump_emit", "core dump", on_core_dump, "do_coredump"},
     {"security_socket_sendmsg", "send", on_socket_write, NULL},
     {0},
 };

@@ -7,9 +7,14 @@
 
 struct call_rule;
 struct directory_move;
+struct disk;
 struct hook_binding;
 struct memory;
 struct monitor;
+struct request;
+struct transfer;
+
+#define CLOCK_START 1
 
 struct activity {
     struct replay *replay;
@@ -24,6 +29,7 @@ struct activity {
     struct syscall_probe syscall_probe;
     struct hook_binding *bindings;
     const struct call_rule *rules[SYSCALL_INDEX_COUNT];
+    bool follows_rings;
 
     /* Who is acting (0 for nobody) and how. Events are stamped with these. */
     gva_t task;
@@ -37,9 +43,16 @@ struct activity {
     struct map sockets;      /* by struct sock */
     struct map connecting;   /* TCP sockets that have no peer in the guest, by struct net_route */
     struct map datagrams;    /* the objects that UDP datagrams were sent as, by struct net_route */
+    struct map queues;       /* by kern_ipc_perm, or by inode */
+    struct map rings;        /* by io_ring_ctx */
+    struct map requests;     /* those in progress, by kiocb */
+    struct map disks;        /* by device number */
 
     struct map inventories; /* the file systems that have been listed, by identity and path */
     struct directory_move *directory_moves; /* the latest first */
+    struct disk *latest_disk;
+    bool has_stacked_volume; /* one whose blocks may be on any disk */
+    uint64_t clock;          /* puts the changes to files and to their disks in order */
 };
 
 /* A thread group. */
@@ -54,30 +67,35 @@ struct process {
 /* One end of a transfer: what a read takes data from, or what a write puts it in. */
 struct passage {
     object_id object; /* none for /dev/null and the like */
-    /* Set where the data cannot be followed. A read may then expose `exposed`, or anything. */
+    /* Set where the data cannot be followed. A read may then expose anything. */
     const char *gap;
-    object_id exposed;
     gva_t sock; /* if it is a socket */
 };
 
-/* A descriptor that a system call in progress uses. */
-struct call_end {
-    gva_t file; /* 0 if this end is unused */
-    gva_t backing_file;
-    struct passage passage;
-};
-
 struct mapping_request {
-    struct passage passage;
+    /* The file that was asked for, and the one below it that overlayfs maps in its place. */
+    struct mapped_file {
+        struct passage source;
+        struct passage destination; /* if it is shared and writable */
+    } files[2];
+    bool is_in_progress;
     uint64_t size;
     bool is_anonymous; /* and shared */
     bool is_shared_and_writable;
     bool allows_writes;
-    bool writes_unfollowed;
 };
 
-/* A script's interpreter may be a script; the kernel allows a few levels. */
-#define MAX_EXECUTED_FILES 8
+/* What overlayfs is copying to its upper layer, on a thread's behalf. */
+struct copy_up {
+    gva_t files[2]; /* indexed by enum transfer_side */
+    bool copies_attribute;
+    bool copies_link;
+    object_id attribute;
+    object_id link;
+};
+
+/* A script's interpreter may be a script; the kernel allows a few levels, each with layers. */
+#define MAX_EXECUTED_FILES 16
 
 struct thread {
     struct activity *activity;
@@ -88,19 +106,20 @@ struct thread {
     const struct call_rule *rule;
     struct syscall syscall;
     const char *operation;
-    struct call_end ends[2]; /* indexed by enum transfer_side */
-    flow_id *flows;
-    size_t flow_count;
-    size_t flow_capacity;
-    /* Of the datagrams that the call has sent. */
-    object_id last_destination;
-    size_t destination_count;
+    gva_t call_files[2]; /* what its descriptors were at the start, by enum transfer_side */
+
+    struct transfer *transfer; /* the innermost */
+    struct request *request;   /* the one that it is issuing */
 
     /* Carried from one hook to a later one. */
     object_id executed_files[MAX_EXECUTED_FILES];
     size_t executed_file_count;
     struct mapping_request mapping_request;
     gva_t dentry_being_linked;
+    struct copy_up copy_up;
+    gva_t attribute_request;
+    bool counts_results;
+    bool has_dumped_core;
 };
 
 enum transfer_side {
@@ -137,6 +156,7 @@ void stream_gap(const struct thread *thread, object_id exposed, const char *via)
 extern const struct activity_hook process_hooks[];
 /* NULL for the idle task, and for a task that has begun to exit. */
 struct thread *thread_find(const struct activity *activity, gva_t task);
+void processes_add_executed_file(struct thread *thread, gva_t file);
 void processes_after_prctl(struct thread *thread, uint64_t result);
 void processes_end_all(struct activity *activity);
 
@@ -152,9 +172,9 @@ void memory_after_mremap(struct thread *thread, uint64_t result);
 void memory_after_mprotect(struct thread *thread, uint64_t result);
 void memory_after_shmdt(struct thread *thread, uint64_t result);
 
-/* files.c: regular files that hold data. */
+/* files.c: regular files, and other inodes that have been given data. */
 extern const struct activity_hook file_hooks[];
-object_id files_object(struct activity *activity, gva_t open_file);
+struct passage files_passage(struct activity *activity, gva_t open_file, enum transfer_side side);
 void files_after_reboot(struct activity *activity);
 void files_free(struct activity *activity);
 
@@ -177,15 +197,51 @@ void passage_report_gap(const struct thread *thread, const struct passage *passa
 void passages_end_all(struct activity *activity);
 
 /* calls.c: system calls. */
-extern const struct activity_hook call_hooks[];
 struct error *calls_attach(struct activity *activity) MUST_CHECK;
-bool calls_is_transferring(const struct thread *thread);
-/* For a destination that the kernel chooses once the call has begun. */
-void calls_add_destination(struct thread *thread, object_id destination);
-/* For a file that a transfer reaches, which under overlayfs is not the descriptor's own. */
-void calls_add_file(struct thread *thread, enum transfer_side side, gva_t file);
-/* Ends the flows of a call that will never return. */
-void calls_abandon(struct thread *thread);
+/* Has the calls in the list, which ends with NULL, pass as harmless: hooks follow what they do. */
+void calls_leave_to_hooks(struct activity *activity, const char *const *names);
+
+/* copies.c: reflinks, and overlayfs's copies. */
+extern const struct activity_hook copy_hooks[];
+/* Whether this is overlayfs checking a file that it is about to copy. */
+bool copies_expect_access(struct thread *thread, enum transfer_side side, gva_t file);
+
+/* metadata.c: extended attributes, and the targets of symbolic links. */
+extern const struct activity_hook metadata_hooks[];
+void metadata_after_symlink(struct thread *thread, gva_t inode, gva_t dentry);
+
+/* disks.c: block devices. */
+struct passage disks_passage(struct thread *thread, gva_t file, enum transfer_side side);
+/* Whether this is a loop device's worker at its image. */
+bool disks_is_loop_access(const struct thread *thread, gva_t file);
+void disks_after_loop_setup(struct thread *thread, uint64_t result);
+void disks_after_reboot(struct activity *activity);
+void disks_free(struct activity *activity);
+
+/* requests.c: what io_uring and AIO are asked to do. */
+extern const struct activity_hook aio_hooks[];
+extern const struct activity_hook ring_request_hooks[];
+void requests_drop_issue(struct thread *thread);
+void requests_leave(struct activity *activity, const struct process *process);
+
+/* rings.c: the rings of io_uring. */
+extern const struct activity_hook ring_hooks[];
+/* NO_OBJECT if the file is no ring. */
+object_id rings_object(struct activity *activity, gva_t file);
+void rings_after_register(struct thread *thread, uint64_t result);
+void rings_leave(struct activity *activity, const struct process *process);
+void rings_end_all(struct activity *activity);
+
+/* queues.c: message queues. */
+extern const struct activity_hook queue_hooks[];
+/* NO_OBJECT if the file is no POSIX queue. */
+object_id queues_object(struct activity *activity, gva_t file);
+void queues_end_all(struct activity *activity);
+
+/* inspection.c: one process's access to the memory of another. */
+extern const struct activity_hook inspection_hooks[];
+/* For any file in /proc. */
+struct passage inspection_passage(struct activity *activity, gva_t file, enum transfer_side side);
 
 /* gaps.c: ways to reach data that are reported and not followed. */
 extern const struct activity_hook gap_hooks[];

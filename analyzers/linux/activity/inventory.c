@@ -16,6 +16,7 @@
 
 struct inventory {
     struct activity *activity;
+    gva_t super;
     struct vfs_identity root;
     struct vfs_device device;
     const char *mount_point; /* without a final slash */
@@ -34,11 +35,15 @@ static void add_file(const struct inventory *inventory, struct vfs_identity iden
                   .device_major = inventory->device.major,
                   .device_minor = inventory->device.minor},
         .storage = STORAGE_DISK,
+        .is_regular = true,
     };
     map_put(&activity->files, &identity, sizeof(identity), file);
     file_replace_names(activity, file, path);
     file_announce_name(activity, file, path, false);
     file_announce_earlier_names(activity, file);
+    disks_add_file(activity, file, inventory->super);
+    disks_after_discovery(activity, file);
+    disks_remove_file(activity, file);
 }
 
 static void take_entry(void *context, const struct stored_entry *entry)
@@ -84,6 +89,7 @@ static void list_file_system(struct activity *activity, gva_t super)
     char *mount_point = vfs_path(kernel, root);
     struct inventory inventory = {
         .activity = activity,
+        .super = super,
         .root = vfs_identify(kernel, kernel_get(kernel, root, FIELD_DENTRY_INODE)),
         .device = vfs_split_device(kernel_get(kernel, super, FIELD_SUPER_DEVICE)),
         .mount_point = strcmp(mount_point, "/") == 0 ? "" : mount_point,

@@ -21,6 +21,7 @@ struct mapping {
     gva_t start;
     gva_t end;
     object_id object;
+    object_id written_object; /* which for a disk is another */
     struct shared_region *region;
     bool is_shared_and_writable; /* as far as the descriptor goes */
     bool writes;                 /* and the protection has allowed it */
@@ -45,7 +46,7 @@ static void connect_mapping(struct activity *activity, const struct memory *memo
         mapping->inward = stream_open(activity, EVENT_CONNECT, mapping->object, owner);
     }
     if (!mapping->outward && mapping->writes) {
-        mapping->outward = stream_open(activity, EVENT_CONNECT, owner, mapping->object);
+        mapping->outward = stream_open(activity, EVENT_CONNECT, owner, mapping->written_object);
     }
 }
 
@@ -192,11 +193,25 @@ void memory_leave(struct activity *activity, struct process *process)
     }
 }
 
+static void map_file(struct thread *thread, struct mapping mapping, const struct mapped_file *file)
+{
+    mapping.object = file->source.object;
+    mapping.written_object = file->destination.object;
+    if (mapping.object) {
+        add_mapping(thread->activity, thread->process->memory, mapping);
+    }
+    passage_report_gap(thread, &file->source, SIDE_READ);
+    if (file->destination.gap) {
+        stream_gap(thread, thread->process->object, "mmap of a special file");
+    }
+}
+
 static void on_map_return(void *context, uint64_t result)
 {
     struct thread *thread = context;
     struct activity *activity = thread->activity;
-    const struct mapping_request *request = &thread->mapping_request;
+    struct mapping_request *request = &thread->mapping_request;
+    request->is_in_progress = false;
     if (syscall_failed(result)) {
         return;
     }
@@ -204,30 +219,42 @@ static void on_map_return(void *context, uint64_t result)
     struct mapping mapping = {
         .start = result,
         .end = range_end(result, request->size),
-        .object = request->passage.object,
         .is_shared_and_writable = request->is_shared_and_writable,
         .writes = request->is_shared_and_writable && request->allows_writes,
     };
     unmap(activity, thread->process->memory, mapping.start, mapping.end);
     if (request->is_anonymous) {
         mapping.object = stream_create(activity, &(struct object_facts){.kind = OBJECT_IPC}, NULL);
+        mapping.written_object = mapping.object;
         mapping.region = alloc_zeroed(sizeof(*mapping.region));
-    }
-    if (mapping.object) {
         add_mapping(activity, thread->process->memory, mapping);
+        return;
     }
-    passage_report_gap(thread, &request->passage, SIDE_READ);
-    if (request->writes_unfollowed) {
-        stream_gap(thread, thread->process->object, "mmap of a special file");
+    for (size_t i = 0; i < ARRAY_SIZE(request->files); i++) {
+        map_file(thread, mapping, &request->files[i]);
     }
 }
 
-static bool is_dev_zero(const struct kernel *kernel, gva_t file)
+static struct mapped_file find_mapped_file(struct thread *thread, gva_t file)
+{
+    struct mapped_file mapped = {.source = passage_of_file(thread, file, SIDE_READ)};
+    object_id ring = mapped.source.object ? NO_OBJECT : rings_object(thread->activity, file);
+    if (ring) {
+        mapped.source.object = mapped.destination.object = ring;
+    } else if (thread->mapping_request.is_shared_and_writable) {
+        mapped.destination = passage_of_file(thread, file, SIDE_WRITE);
+    }
+    return mapped;
+}
+
+/* Mapping /dev/zero, or the ring in which AIO reports, makes memory that only a fork can share. */
+static bool is_plain_memory(const struct kernel *kernel, gva_t file)
 {
     gva_t inode = kernel_get(kernel, file, FIELD_FILE_INODE);
     struct vfs_device device = vfs_split_device(kernel_get(kernel, inode, FIELD_INODE_DEVICE));
-    return S_ISCHR(kernel_get(kernel, inode, FIELD_INODE_MODE)) && device.major == MEM_MAJOR &&
-           device.minor == MINOR_ZERO;
+    bool is_zero = S_ISCHR(kernel_get(kernel, inode, FIELD_INODE_MODE)) &&
+                   device.major == MEM_MAJOR && device.minor == MINOR_ZERO;
+    return is_zero || vfs_read_inode(kernel, inode).magic == AIO_RING_MAGIC;
 }
 
 /* do_mmap(file, address, size, protection, flags, ...), which exec and shmat use too. */
@@ -240,21 +267,28 @@ static void on_map(struct activity *activity, const struct kernel_call *call)
     if (!thread || (!file && !is_shared && !(flags & MAP_FIXED))) {
         return;
     }
-    bool has_file = file && !is_dev_zero(activity->kernel, file);
+    bool has_file = file && !is_plain_memory(activity->kernel, file);
     thread->mapping_request = (struct mapping_request){
+        .is_in_progress = true,
         .size = call->arguments[2],
         .is_anonymous = is_shared && !has_file,
         .is_shared_and_writable =
             is_shared && (!has_file || vfs_is_writable(activity->kernel, file)),
         .allows_writes = call->arguments[3] & PROT_WRITE,
     };
-    struct mapping_request *request = &thread->mapping_request;
     if (has_file) {
-        request->passage = passage_of_file(thread, file, SIDE_READ);
-        request->writes_unfollowed =
-            request->is_shared_and_writable && passage_of_file(thread, file, SIDE_WRITE).gap;
+        thread->mapping_request.files[0] = find_mapped_file(thread, file);
     }
     probes_await_return(activity->probes, call, on_map_return, thread);
+}
+
+/* vma_set_file(area, file), as overlayfs maps the file of a layer. */
+static void on_file_replaced(struct activity *activity, const struct kernel_call *call)
+{
+    struct thread *thread = thread_find(activity, call->task);
+    if (thread && thread->mapping_request.is_in_progress) {
+        thread->mapping_request.files[1] = find_mapped_file(thread, call->arguments[1]);
+    }
 }
 
 void memory_after_munmap(struct thread *thread, uint64_t result)
@@ -265,7 +299,7 @@ void memory_after_munmap(struct thread *thread, uint64_t result)
           range_end(arguments[0], arguments[1]));
 }
 
-/* mremap(old address, old size, new size, flags) moves a part of one mapping. */
+/* mremap(old address, old size, new size, flags) moves a part of one mapping, with its layers. */
 void memory_after_mremap(struct thread *thread, uint64_t result)
 {
     struct memory *memory = thread->process->memory;
@@ -278,7 +312,6 @@ void memory_after_mremap(struct thread *thread, uint64_t result)
             moved.start = 0;
             moved.end = 0;
             add_mapping(thread->activity, memory, moved);
-            break;
         }
     }
     gva_t new_end = range_end(result, arguments[2]);
@@ -322,5 +355,6 @@ void memory_after_shmdt(struct thread *thread, uint64_t result)
 
 const struct activity_hook memory_hooks[] = {
     {"do_mmap", "mmap", on_map, NULL},
+    {"vma_set_file", "mmap", on_file_replaced, NULL},
     {0},
 };

@@ -46,12 +46,8 @@ static void notice_file(struct activity *activity, gva_t inode, gva_t dentry)
     /* One that is being created is still empty. */
     if (file->object > last_known && kernel_get(activity->kernel, inode, FIELD_INODE_SIZE) > 0) {
         file_announce_earlier_names(activity, file);
+        disks_after_discovery(activity, file);
     }
-}
-
-static bool holds_data(const struct vfs_inode *inode)
-{
-    return S_ISREG(inode->mode) && inode->storage != STORAGE_NONE;
 }
 
 static void notice_name(struct activity *activity, struct file *file, const char *path)
@@ -118,12 +114,17 @@ static void on_instantiate(struct activity *activity, const struct kernel_call *
     if (S_ISLNK(state.mode) && state.storage != STORAGE_NONE) {
         notice_symlink(activity, inode, dentry, is_new_link);
     }
-    if (!holds_data(&state) || state.links == 0) {
+    if (state.storage == STORAGE_NONE || state.links == 0) {
         return;
     }
     struct file *file = map_get_u64(&activity->cached_files, inode);
     if (!file) {
-        notice_file(activity, inode, dentry);
+        /* A link with other names is an old one that is getting a further name. */
+        if (S_ISLNK(state.mode) && is_new_link && state.links == 1) {
+            metadata_after_symlink(thread, inode, dentry);
+        } else if (S_ISREG(state.mode) || file_was_evicted(activity, inode)) {
+            notice_file(activity, inode, dentry);
+        }
         return;
     }
     char *path = vfs_path(activity->kernel, dentry);
@@ -254,7 +255,8 @@ static bool move_entry(struct activity *activity, gva_t dentry, gva_t target, co
     struct file *file = map_get_u64(&activity->cached_files, inode);
     if (file) {
         give_name(activity, file, from, to);
-    } else if (S_ISLNK(mode)) {
+    }
+    if (S_ISLNK(mode)) {
         notice_symlink(activity, inode, target, true);
     }
     return S_ISDIR(mode);

@@ -1,6 +1,5 @@
 /* What reading or writing an open file does, by its kind. Pipes and terminals are kept here. */
 #include "analyzers/linux/activity/internal.h"
-#include "analyzers/linux/task.h"
 #include "analyzers/linux/vfs.h"
 #include "base/alloc.h"
 
@@ -8,12 +7,10 @@
 #include <linux/major.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #define PTY_TYPE_MASTER 1
 #define TERMINAL_NAME_SIZE 64
-#define PROC_NAME_SIZE 16
 
 /* A pipe, which is one object, or a terminal, which is two. */
 struct conduit {
@@ -136,27 +133,6 @@ static struct passage device_passage(struct activity *activity, gva_t file, gva_
     }
 }
 
-/* Some files in /proc show the memory of a process, and one shows all of it. */
-static struct passage proc_passage(const struct thread *thread, gva_t file, gva_t inode)
-{
-    const struct kernel *kernel = thread->activity->kernel;
-    gva_t dentry = kernel_get(kernel, file, FIELD_FILE_DENTRY);
-    char name[PROC_NAME_SIZE];
-    kernel_read_string(kernel, kernel_get(kernel, dentry, FIELD_DENTRY_NAME), name, sizeof(name));
-    if (strcmp(name, "kcore") == 0) {
-        return (struct passage){.gap = "access to physical memory"};
-    }
-    if (strcmp(name, "mem") != 0 && strcmp(name, "environ") != 0 && strcmp(name, "cmdline") != 0) {
-        return (struct passage){0};
-    }
-    const struct thread *target = thread_find(thread->activity, task_of_proc_inode(kernel, inode));
-    if (!target || target->process == thread->process) {
-        return (struct passage){0};
-    }
-    return (struct passage){.gap = "read of memory through /proc",
-                            .exposed = target->process->object};
-}
-
 static struct passage socket_passage(struct activity *activity, gva_t file, enum transfer_side side)
 {
     gva_t socket = kernel_get(activity->kernel, file, FIELD_FILE_PRIVATE);
@@ -176,9 +152,7 @@ struct passage passage_of_file(struct thread *thread, gva_t open_file, enum tran
     gva_t inode = kernel_get(activity->kernel, open_file, FIELD_FILE_INODE);
     struct vfs_inode state = vfs_read_inode(activity->kernel, inode);
     if (S_ISREG(state.mode) && state.storage != STORAGE_NONE) {
-        bool goes_further = side == SIDE_WRITE && vfs_stores_elsewhere(activity->kernel, &state);
-        return (struct passage){.object = files_object(activity, open_file),
-                                .gap = goes_further ? "write to indirect storage" : NULL};
+        return files_passage(activity, open_file, side);
     }
     if (S_ISFIFO(state.mode)) {
         return (struct passage){.object = pipe_object(activity, open_file, &state)};
@@ -190,21 +164,19 @@ struct passage passage_of_file(struct thread *thread, gva_t open_file, enum tran
         return device_passage(activity, open_file, inode, side);
     }
     if (S_ISBLK(state.mode)) {
-        return (struct passage){.gap = "access to a block device"};
+        return disks_passage(thread, open_file, side);
     }
-    if (side == SIDE_WRITE) {
-        return (struct passage){.gap = "write to a kernel interface"};
+    if (state.magic == PROC_SUPER_MAGIC) {
+        return inspection_passage(activity, open_file, side);
     }
-    return state.magic == PROC_SUPER_MAGIC ? proc_passage(thread, open_file, inode)
-                                           : (struct passage){0};
+    return (struct passage){.gap = side == SIDE_WRITE ? "write to a kernel interface" : NULL};
 }
 
 void passage_report_gap(const struct thread *thread, const struct passage *passage,
                         enum transfer_side side)
 {
     if (passage->gap) {
-        stream_gap(thread, side == SIDE_WRITE ? thread->process->object : passage->exposed,
-                   passage->gap);
+        stream_gap(thread, side == SIDE_WRITE ? thread->process->object : NO_OBJECT, passage->gap);
     }
 }
 

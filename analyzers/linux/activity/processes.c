@@ -1,5 +1,5 @@
 /* The lives of threads and processes. A process keeps its data across exec, as its arguments. */
-#include "analyzers/linux/activity/internal.h"
+#include "analyzers/linux/activity/transfers.h"
 #include "analyzers/linux/task.h"
 #include "base/alloc.h"
 
@@ -11,18 +11,30 @@ struct thread *thread_find(const struct activity *activity, gva_t task)
     return map_get_u64(&activity->threads, task);
 }
 
+/* At exit and at exec, after which nothing can reach the buffers that the process had. */
+static void leave_address_space(struct activity *activity, struct process *process)
+{
+    if (activity->requests.count > 0) {
+        requests_leave(activity, process);
+    }
+    if (activity->rings.count > 0) {
+        rings_leave(activity, process);
+    }
+    memory_leave(activity, process);
+}
+
 static void end_thread(struct thread *thread)
 {
     struct activity *activity = thread->activity;
     struct process *process = thread->process;
-    calls_abandon(thread);
+    requests_drop_issue(thread);
+    transfers_abandon(thread);
     if (--process->thread_count == 0) {
-        memory_leave(activity, process);
+        leave_address_space(activity, process);
         stream_destroy(activity, process->object);
         free(process);
     }
     map_take_u64(&activity->threads, thread->task);
-    free(thread->flows);
     free(thread);
 }
 
@@ -79,14 +91,28 @@ static void on_task_exit(struct activity *activity, const struct kernel_call *ca
     }
 }
 
+void processes_add_executed_file(struct thread *thread, gva_t file)
+{
+    object_id object = passage_of_file(thread, file, SIDE_READ).object;
+    for (size_t i = 0; i < thread->executed_file_count; i++) {
+        if (thread->executed_files[i] == object) {
+            return;
+        }
+    }
+    if (thread->executed_file_count < MAX_EXECUTED_FILES) {
+        thread->executed_files[thread->executed_file_count++] = object;
+    } else if (object) {
+        stream_gap(thread, object, "execve");
+    }
+}
+
 /* security_bprm_check(bprm), for the program and then for each #! interpreter. */
 static void on_program_check(struct activity *activity, const struct kernel_call *call)
 {
     struct thread *thread = thread_find(activity, call->task);
-    if (thread && thread->executed_file_count < MAX_EXECUTED_FILES) {
-        gva_t file = kernel_get(activity->kernel, call->arguments[0], FIELD_BINPRM_FILE);
-        thread->executed_files[thread->executed_file_count++] =
-            passage_of_file(thread, file, SIDE_READ).object;
+    if (thread) {
+        processes_add_executed_file(
+            thread, kernel_get(activity->kernel, call->arguments[0], FIELD_BINPRM_FILE));
     }
 }
 
@@ -95,7 +121,7 @@ static void on_old_program_end(struct activity *activity, const struct kernel_ca
 {
     struct thread *thread = thread_find(activity, call->task);
     if (thread) {
-        memory_leave(activity, thread->process);
+        leave_address_space(activity, thread->process);
         memory_create(thread->process);
     }
 }

@@ -1,6 +1,7 @@
 #include "analyzers/linux/activity/rules.h"
 
 #include <linux/fs.h>
+#include <linux/loop.h>
 #include <linux/mount.h>
 #include <linux/net.h>
 #include <linux/sockios.h>
@@ -8,6 +9,18 @@
 #include <sys/ioctl.h>
 
 #define TERMINAL_IOCTL_TYPE 'T'
+
+/* What the ipc call does, by the low half of its first argument. */
+enum {
+    IPC_MSGSND = 11,
+    IPC_MSGRCV = 12,
+    IPC_MSGGET = 13,
+    IPC_MSGCTL = 14,
+    IPC_SHMAT = 21,
+    IPC_SHMDT = 22,
+    IPC_SHMGET = 23,
+    IPC_SHMCTL = 24,
+};
 
 static void after_mount(struct thread *thread, uint64_t result)
 {
@@ -32,7 +45,21 @@ static void after_moving_mounts(struct thread *thread, uint64_t result)
 #define MESSAGES(call, from, to)                                              \
     {                                                                         \
         .name = (call), .effect = EFFECT_TRANSFER, .descriptors = {from, to}, \
-        .counts_messages = true                                               \
+        .count = COUNT_MESSAGES                                               \
+    }
+#define HOOKED(call, ...)                                                                         \
+    {                                                                                             \
+        .name = (call), .effect = EFFECT_TRANSFER, .descriptors = {NO_DESCRIPTOR, NO_DESCRIPTOR}, \
+        __VA_ARGS__                                                                               \
+    }
+#define GETS_ATTRIBUTE(call) HOOKED(call, .subject = SUBJECT_ATTRIBUTE, .size_argument = 3)
+#define SETS_ATTRIBUTE(call)                                                            \
+    HOOKED(call, .subject = SUBJECT_ATTRIBUTE, .writes = true, .count = COUNT_ARGUMENT, \
+           .size_argument = 3)
+#define QUEUE(call, from, to, ...)                                            \
+    {                                                                         \
+        .name = (call), .effect = EFFECT_TRANSFER, .descriptors = {from, to}, \
+        .subject = SUBJECT_QUEUE, __VA_ARGS__                                 \
     }
 #define BOOKKEEPING(call, function)                                       \
     {                                                                     \
@@ -64,13 +91,29 @@ static const struct call_rule rules[] = {
     TRANSFER("splice", 0, 2),
     TRANSFER("tee", 0, 1),
     TRANSFER("copy_file_range", 0, 2),
+    GETS_ATTRIBUTE("getxattr"),
+    GETS_ATTRIBUTE("lgetxattr"),
+    GETS_ATTRIBUTE("fgetxattr"),
+    SETS_ATTRIBUTE("setxattr"),
+    SETS_ATTRIBUTE("lsetxattr"),
+    SETS_ATTRIBUTE("fsetxattr"),
+    HOOKED("process_vm_readv", .subject = SUBJECT_MEMORY),
+    HOOKED("process_vm_writev", .subject = SUBJECT_MEMORY, .writes = true),
+    HOOKED("ptrace", .subject = SUBJECT_MEMORY, .count = COUNT_UNKNOWN),
+    /* Even an empty System V message has a type, which is eight bytes of the sender's choice. */
+    HOOKED("msgsnd", .subject = SUBJECT_QUEUE, .count = COUNT_UNKNOWN),
+    HOOKED("msgrcv", .subject = SUBJECT_QUEUE, .count = COUNT_UNKNOWN),
+    QUEUE("mq_timedsend", NO_DESCRIPTOR, 0, .count = COUNT_ARGUMENT, .size_argument = 2),
+    QUEUE("mq_timedsend_time64", NO_DESCRIPTOR, 0, .count = COUNT_ARGUMENT, .size_argument = 2),
+    QUEUE("mq_timedreceive", 0, NO_DESCRIPTOR, .count = COUNT_RESULT),
+    QUEUE("mq_timedreceive_time64", 0, NO_DESCRIPTOR, .count = COUNT_RESULT),
     {.name = "vmsplice", .effect = EFFECT_VMSPLICE},
     {.name = "socketcall", .effect = EFFECT_SOCKETCALL},
     {.name = "ipc", .effect = EFFECT_IPC},
     {.name = "ioctl", .effect = EFFECT_IOCTL},
     {.name = "execve", .effect = EFFECT_EXEC},
     {.name = "execveat", .effect = EFFECT_EXEC},
-    {.name = "process_vm_readv", .effect = EFFECT_REMOTE_MEMORY},
+    BOOKKEEPING("io_uring_register", rings_after_register),
     BOOKKEEPING("munmap", memory_after_munmap),
     BOOKKEEPING("mremap", memory_after_mremap),
     BOOKKEEPING("mprotect", memory_after_mprotect),
@@ -97,12 +140,14 @@ static const char calls_without_effect[] =
     "readlinkat getcwd chdir fchdir chroot mkdir mkdirat rmdir mknod mknodat link linkat unlink "
     "unlinkat rename renameat renameat2 chmod fchmod fchmodat fchmodat2 chown chown32 fchown "
     "fchown32 lchown lchown32 fchownat umask utime utimes futimesat utimensat utimensat_time64 "
-    "getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr removexattr lremovexattr "
+    "symlink symlinkat listxattr llistxattr flistxattr removexattr lremovexattr "
     "fremovexattr truncate truncate64 ftruncate ftruncate64 fallocate sync syncfs fsync fdatasync "
     "sync_file_range readahead fadvise64 fadvise64_64 cachestat umount umount2 "
     /* Setting up sockets */
     "socket socketpair bind listen accept accept4 connect shutdown getsockname getpeername "
     "getsockopt setsockopt "
+    /* Setting up message queues */
+    "msgget msgctl mq_open mq_unlink mq_getsetattr "
     /* Memory */
     "brk mmap mmap2 shmget shmat shmctl remap_file_pages msync madvise mincore mlock mlock2 "
     "mlockall munlock munlockall mseal mbind get_mempolicy set_mempolicy membarrier "
@@ -166,22 +211,42 @@ const struct call_rule *rule_for_socketcall(uint64_t number)
     return rule_find(is_transfer ? transfers[number] : "socket");
 }
 
-bool rule_ioctl_is_harmless(uint32_t request)
+const struct call_rule *rule_for_ipc(uint64_t number)
 {
+    static const char *const calls[] = {
+        [IPC_MSGSND] = "msgsnd", [IPC_MSGRCV] = "msgrcv", [IPC_MSGGET] = "msgget",
+        [IPC_MSGCTL] = "msgctl", [IPC_SHMAT] = "shmat",   [IPC_SHMDT] = "shmdt",
+        [IPC_SHMGET] = "shmget", [IPC_SHMCTL] = "shmctl",
+    };
+    number &= UINT16_MAX;
+    return rule_find(number < ARRAY_SIZE(calls) && calls[number] ? calls[number] : "semop");
+}
+
+const struct call_rule *rule_for_ioctl(uint32_t request)
+{
+    static const struct call_rule unknown = {.effect = EFFECT_UNKNOWN};
+    static const struct call_rule reflink = {.effect = EFFECT_REFLINK};
+    static const struct call_rule loop_setup = BOOKKEEPING("ioctl", disks_after_loop_setup);
     switch (request) {
     case TIOCSTI:
     case TIOCLINUX:
-        return false;
-    /* A hook follows these two. */
+        return &unknown;
     case FICLONE:
     case FICLONERANGE:
+        return &reflink;
+    case LOOP_SET_FD:
+    case LOOP_CHANGE_FD:
+    case LOOP_CONFIGURE:
+        return &loop_setup;
     case SIOCGIFCONF:
     case SIOCGIFINDEX:
     case SIOCGIFNAME:
     case SIOCGIFFLAGS:
     case SIOCGIFADDR:
-        return true;
+        return NULL;
     default:
-        return _IOC_TYPE(request) == TERMINAL_IOCTL_TYPE || _IOC_DIR(request) == _IOC_READ;
+        return _IOC_TYPE(request) == TERMINAL_IOCTL_TYPE || _IOC_DIR(request) == _IOC_READ
+                   ? NULL
+                   : &unknown;
     }
 }

@@ -1,14 +1,14 @@
 /* What each system call can do with data. A call that is not listed is taken to move it. */
 #pragma once
 
-#include "analyzers/linux/activity/internal.h"
+#include "analyzers/linux/activity/transfers.h"
 
 enum call_effect {
     /* May carry the caller's data somewhere that is not followed. */
     EFFECT_UNKNOWN,
     /* Carries no data, or hooks on kernel functions see where it goes. */
     EFFECT_NONE,
-    /* Moves data from one descriptor, through the caller, to another. Either may be missing. */
+    /* Moves data through the caller: between descriptors, or between what hooks then find. */
     EFFECT_TRANSFER,
     /* A transfer whose direction is that of the descriptor. */
     EFFECT_VMSPLICE,
@@ -17,10 +17,17 @@ enum call_effect {
     EFFECT_IPC,
     EFFECT_IOCTL,
     EFFECT_EXEC,
-    /* Reaches into another process. */
-    EFFECT_REMOTE_MEMORY,
+    EFFECT_REFLINK,
     /* Changes what is mapped or mounted, or what a process is called. */
     EFFECT_BOOKKEEPING,
+};
+
+/* How a transfer that succeeds shows what it has moved. */
+enum call_count {
+    COUNT_RESULT,
+    COUNT_MESSAGES, /* the result counts the messages of a struct mmsghdr array */
+    COUNT_ARGUMENT, /* it has moved all that `size_argument` says */
+    COUNT_UNKNOWN,
 };
 
 #define NO_DESCRIPTOR (-1)
@@ -30,8 +37,10 @@ struct call_rule {
     enum call_effect effect;
     /* For a transfer: the arguments that hold the descriptors, by enum transfer_side. */
     int descriptors[2];
-    /* The result counts the messages of a struct mmsghdr array, and not bytes. */
-    bool counts_messages;
+    enum subject subject;
+    bool writes; /* for hooks that cannot tell the direction */
+    enum call_count count;
+    int size_argument; /* if not 0: a call whose size is 0 moves nothing */
     /* For bookkeeping: called if the call succeeds. */
     void (*after)(struct thread *thread, uint64_t result);
 };
@@ -41,5 +50,8 @@ const struct call_rule *rule_find(const char *name);
 /* The rule for what socketcall does when its first argument is `number`. */
 const struct call_rule *rule_for_socketcall(uint64_t number);
 
-/* Whether an ioctl takes none of the caller's data, or only as settings. */
-bool rule_ioctl_is_harmless(uint32_t request);
+/* Likewise for ipc. */
+const struct call_rule *rule_for_ipc(uint64_t number);
+
+/* NULL if the ioctl takes none of the caller's data, or only as settings. */
+const struct call_rule *rule_for_ioctl(uint32_t request);

@@ -3,7 +3,7 @@
  * outgoing object is connected to its peer's incoming one. A datagram goes wherever the kernel
  * takes it, so its destination is learnt from hooks on the way.
  */
-#include "analyzers/linux/activity/internal.h"
+#include "analyzers/linux/activity/transfers.h"
 #include "analyzers/linux/net.h"
 #include "base/alloc.h"
 
@@ -245,7 +245,7 @@ static void send_datagram(struct activity *activity, gva_t task, gva_t skb)
     free(map_take(&activity->datagrams, &route, sizeof(route)));
     map_put(&activity->datagrams, &route, sizeof(route),
             alloc_copy(destination, sizeof(*destination)));
-    calls_add_destination(thread, destination->object);
+    transfer_add_destination(thread, destination->object);
 }
 
 /* ip_send_skb(namespace, skb) */
@@ -284,9 +284,9 @@ static void on_udp_receive(struct activity *activity, const struct kernel_call *
 static void on_unix_send(struct activity *activity, const struct kernel_call *call)
 {
     struct thread *thread = thread_find(activity, call->task);
-    if (thread && calls_is_transferring(thread) && call->arguments[1]) {
+    if (transfer_of(thread, SUBJECT_FILES) && call->arguments[1]) {
         gva_t sock = kernel_get(activity->kernel, call->arguments[1], FIELD_SOCKET_SOCK);
-        calls_add_destination(thread, datagram_receiver(activity, sock));
+        transfer_add_destination(thread, datagram_receiver(activity, sock));
     }
 }
 
