@@ -23,6 +23,11 @@ mount -t devpts devpts /dev/pts
 mkdir -p /out/64 /out/32 /out/shell /vault/real /via /tmp/work/dir
 cd /out/shell
 
+# The secrets on this disk have not been looked up yet.
+head -c 1 /dev/vda >/dev/null &
+echo "gap early_read $!"
+wait $!
+
 # Secrets that are made, linked or renamed into place during the run.
 (echo CLASSIFIED-"MARKER" >/tmp/made.txt)
 cp /tmp/made.txt made
@@ -111,6 +116,18 @@ chroot /out/jail /bin/busybox cp /secret.txt /decoy
 chroot /out/jail /bin/busybox cp /host/secret.txt /loot
 umount /out/jail/host
 
+# So has another mount namespace, and the first process of every PID namespace is 1.
+unshare -m sh -c 'mount --bind /plain.txt /secret.txt; cp /secret.txt shadowed'
+unshare -m sh -c 'mount --bind /secret.txt /plain.txt; cp /plain.txt disguised'
+unshare -pf cp /secret.txt pid-one.secret
+unshare -pf cp /plain.txt pid-one.plain
+
+echo 1 >/proc/sys/kernel/core_pipe_limit
+for name in secret plain; do
+    echo "|/bin/dd of=/out/shell/core.$name bs=64k" >/proc/sys/kernel/core_pattern
+    sh -c 'read -r line <$0; kill -ABRT $$' /$name.txt || true
+done
+
 # Reflinks, and copy_file_range as coreutils uses it.
 /usr/sbin/mkfs.xfs -qK /dev/vdb
 mkdir /out/xfs
@@ -122,6 +139,15 @@ done
 umount /out/xfs
 mount -t xfs /dev/vdb /out/xfs
 cp /out/xfs/secret.clone remounted
+
+# Where the layers share such a volume, overlayfs copies up by reflink.
+mkdir /out/xfs/lower /out/xfs/upper /out/xfs/work /tmp/cloned
+cp /secret.txt /plain.txt /out/xfs/lower
+(cd /out/xfs && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none /tmp/cloned)
+for name in secret plain; do
+    chmod 600 /tmp/cloned/$name.txt
+    cp /out/xfs/upper/$name.txt cloned-up.$name
+done
 
 mkdir /tmp/lower /tmp/merged /tmp/scratch /out/upper
 cp /secret.txt /tmp/lower
@@ -206,6 +232,7 @@ class Run:
     recording: Recording
     events: list
     received: dict  # by guest port
+    kernel: str
     has_isolation: bool
 
     def added(self, kind):
@@ -247,13 +274,14 @@ def run(request, module_lab):
         },
     )
     events = jsonl("trace", recording.path, "--secret", *SECRETS)
-    return Run(recording, events, received, has_isolation=bool(options))
+    return Run(recording, events, received, kernel, has_isolation=bool(options))
 
 
 def test_exactly_the_files_that_got_the_marker_are_classified(run):
     made = {path: int(inode) for path, inode in run.printed(r"^made (\S+) (\d+)$")}
     marked = set(run.printed(r"^marked (\S+)$"))
-    traced = {e["path"]: e["inode"] for e in run.added("file") if e["path"] in made}
+    latest = {e["id"]: e for e in run.events if e["event"] in ("add", "rename")}
+    traced = {e["path"]: e["inode"] for e in latest.values() if e.get("path") in made}
     assert len(marked) > 200
     assert len(made) - len(marked) > 300
     assert set(traced) == marked
@@ -266,6 +294,18 @@ def test_the_guest_did_what_the_controls_rely_on(run):
     first_pid, second_pid = run.printed(r"^same pid (\d+)$")
     assert first_pid == second_pid
     assert run.printed(r"^isolation (\d+)$") == ["1" if run.has_isolation else "0"]
+
+
+def test_multishot_reads_are_tried_where_the_kernel_has_them(run):
+    assert bool(run.printed("^no multishot reads$")) == (run.kernel == "6.1")
+
+
+def test_attributes_and_copies_are_reported_as_what_they_are(run):
+    added = [(e["via"], e["path"]) for e in run.added("file")]
+    assert ("fsetxattr", "/out/64/medium:user.loot") in added
+    assert ("symlink", "/tmp/work/dir/link") in added
+    assert ("storage", "/tmp/image") in added
+    assert {"copy-up", "core dump", "io_uring write", "aio write"} <= {via for via, _ in added}
 
 
 def test_each_object_is_added_once(run):
@@ -328,6 +368,6 @@ def test_only_sockets_that_carried_the_secret_leave_the_machine(run):
 def test_what_is_not_followed_is_a_gap_and_nothing_else_is(run):
     with_secret, without = run.recording.output.split("gaps without")
     culprits = {int(pid): name for name, pid in re.findall(r"gap (\w+) (\d+)", with_secret)}
-    assert (len(culprits), without.count("gap ")) == (5, 5)
+    assert (len(culprits), without.count("gap ")) == (6, 5)
     gaps = [event for event in run.events if event["event"] == "gap"]
     assert {culprits.get(gap["pid"], str(gap)) for gap in gaps} == set(culprits.values())

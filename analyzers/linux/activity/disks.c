@@ -296,7 +296,8 @@ void disks_after_loop_setup(struct thread *thread, uint64_t result)
     struct file *image =
         image_file ? file_of_dentry(activity, kernel_get(kernel, image_file, FIELD_FILE_DENTRY))
                    : NULL;
-    if (image && image->is_regular && !vfs_is_indirect(kernel, image->inode)) {
+    if (image && image->is_regular && image->storage != STORAGE_UNSTABLE &&
+        !vfs_is_indirect(kernel, image->inode)) {
         disk->image_file = image_file;
         disk->image_inode = image->inode;
         disk->content = image->object;

@@ -87,7 +87,8 @@ struct mapping_request {
 
 /* What overlayfs is copying to its upper layer, on a thread's behalf. */
 struct copy_up {
-    gva_t files[2]; /* indexed by enum transfer_side */
+    gva_t files[2];       /* indexed by enum transfer_side */
+    bool wants_attribute; /* it may yet decide to leave it out */
     bool copies_attribute;
     bool copies_link;
     object_id attribute;

@@ -103,7 +103,8 @@ static void on_get_attribute(struct activity *activity, const struct kernel_call
     const struct transfer *transfer = transfer_of(thread, SUBJECT_ATTRIBUTE);
     if (transfer && !transfer->writes) {
         transfer_add_object(thread, SIDE_READ, attribute);
-    } else if (thread->copy_up.copies_attribute && attribute) {
+    } else if (thread->copy_up.wants_attribute && holds_data(name)) {
+        thread->copy_up.copies_attribute = true;
         thread->copy_up.attribute = attribute;
     }
 }
@@ -113,8 +114,8 @@ static void on_attribute_copy(struct activity *activity, const struct kernel_cal
 {
     struct thread *thread = thread_find(activity, call->task);
     if (thread) {
-        thread->copy_up.copies_attribute = true;
-        thread->copy_up.attribute = NO_OBJECT;
+        thread->copy_up.wants_attribute = true;
+        thread->copy_up.copies_attribute = false;
     }
 }
 
@@ -126,6 +127,7 @@ static void on_set_attribute(struct activity *activity, const struct kernel_call
         return;
     }
     bool is_copy = thread->copy_up.copies_attribute;
+    thread->copy_up.wants_attribute = false;
     thread->copy_up.copies_attribute = false;
     char name[XATTR_NAME_MAX + 1];
     kernel_read_string(activity->kernel, call->arguments[2], name, sizeof(name));
@@ -185,6 +187,15 @@ static void on_copy_up(struct activity *activity, const struct kernel_call *call
     }
 }
 
+/* security_path_symlink(), for links that a process asks for. An earlier copy may have failed. */
+static void on_own_link(struct activity *activity, const struct kernel_call *call)
+{
+    struct thread *thread = thread_find(activity, call->task);
+    if (thread) {
+        thread->copy_up.copies_link = false;
+    }
+}
+
 void metadata_after_symlink(struct thread *thread, gva_t inode, gva_t dentry)
 {
     struct activity *activity = thread->activity;
@@ -202,5 +213,6 @@ const struct activity_hook metadata_hooks[] = {
     {"security_inode_readlink", "readlink", on_read_link, NULL},
     {"vfs_readlink", "readlink", on_show_link, NULL},
     {"security_inode_copy_up", "copy-up", on_copy_up, NULL},
+    {"security_path_symlink", "symlink", on_own_link, "security_path_symlink"},
     {0},
 };
