@@ -142,7 +142,8 @@ cp /out/xfs/secret.clone remounted
 
 # Where the layers share such a volume, overlayfs copies up by reflink.
 mkdir /out/xfs/lower /out/xfs/upper /out/xfs/work /tmp/cloned
-cp /secret.txt /plain.txt /out/xfs/lower
+cp /secret.txt /out/xfs/lower
+cp /plain.txt /out/xfs/lower
 (cd /out/xfs && mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work none /tmp/cloned)
 for name in secret plain; do
     chmod 600 /tmp/cloned/$name.txt

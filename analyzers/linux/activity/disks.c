@@ -25,6 +25,7 @@ struct disk {
     flow_id input_to_content;
     uint64_t written_at; /* by the activity's clock; 0 for never */
     object_id first_reader;
+    struct actor first_actor;
     /* What it got before it had an object for its content. Deleted files leave their blocks. */
     object_id *remains;
     size_t remains_count;
@@ -185,7 +186,10 @@ struct passage disks_passage(struct thread *thread, gva_t file, enum transfer_si
         disk->written_at = ++activity->clock;
     } else {
         passage.object = content_of(activity, disk);
-        disk->first_reader = disk->first_reader ? disk->first_reader : thread->process->object;
+        if (!disk->first_reader) {
+            disk->first_reader = thread->process->object;
+            disk->first_actor = task_actor(activity->kernel, thread->task);
+        }
     }
     return passage;
 }
@@ -225,14 +229,19 @@ void disks_hold(struct activity *activity, const struct file *file, object_id at
 
 void disks_after_discovery(struct activity *activity, const struct file *file)
 {
-    if (file->disk && file->disk->first_reader) {
-        const char *via = activity->via;
-        activity->via = "earlier read of its disk";
-        stream_emit(activity, (struct guest_event){.type = EVENT_GAP,
-                                                   .object = file->disk->first_reader,
-                                                   .source = file->object});
-        activity->via = via;
+    const struct disk *disk = file->disk;
+    if (!disk || !disk->first_reader) {
+        return;
     }
+    /* The gap is the reader's, and not that of whoever looks the file up. */
+    gva_t task = activity->task;
+    const char *via = activity->via;
+    stream_act_as(activity, 0, "earlier read of its disk");
+    stream_emit(activity, (struct guest_event){.type = EVENT_GAP,
+                                               .occasion.actor = disk->first_actor,
+                                               .object = disk->first_reader,
+                                               .source = file->object});
+    stream_act_as(activity, task, via);
 }
 
 void disks_refresh_file(struct activity *activity, struct file *file)
