@@ -21,6 +21,7 @@ LONG_FILES = {
     "test_manual",
     "test_nondeterminism",
     "test_resume",
+    "test_trace_channels",
     "test_trace_graphs",
 }
 
