@@ -14,19 +14,21 @@
  */
 #include "analyzers/linux/kallsyms.h"
 
-#include "analyzers/map.h"
 #include "base/alloc.h"
+#include "base/buffer.h"
 #include "base/cursor.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <xxhash.h>
 
 #define TABLE_ALIGNMENT 8
 #define TOKEN_COUNT 256
 #define SYMBOLS_PER_MARKER 256
 #define MAX_SYMBOLS (1U << 21)
 #define MAX_NAME_SIZE 512
+#define SLOTS_PER_SYMBOL 4
 #define LONG_LENGTH_FLAG 0x80
 /* Bounds the work that an image full of near misses can cause. */
 #define MAX_SEARCH_STEPS (UINT64_C(1) << 25)
@@ -37,7 +39,10 @@ static const char digit_tokens[] = {'0', 0, '1', 0, '2', 0, '3', 0, '4', 0,
 struct kallsyms {
     struct kallsyms_symbol *symbols;
     size_t count;
-    struct map by_name;
+    struct buffer names; /* one after another, each with its terminator */
+    /* An open hash table of indexes plus one. A map would take most of the time to start. */
+    uint32_t *by_name;
+    size_t slot_count;
 };
 
 struct search {
@@ -176,22 +181,46 @@ static size_t expand_name(const struct search *search, struct cursor *names,
     return length;
 }
 
-static void index_names(const struct search *search, struct kallsyms *table)
+static void read_names(const struct search *search, struct kallsyms *table)
 {
     struct cursor names = image_at(search, search->count_start + TABLE_ALIGNMENT);
     for (size_t i = 0; i < search->count; i++) {
         char text[MAX_NAME_SIZE];
         size_t length = expand_name(search, &names, text);
-        struct kallsyms_symbol *symbol = &table->symbols[i];
-        if (length < 2) {
-            symbol->name = alloc_string("");
-            continue;
+        if (length >= 2) {
+            table->symbols[i].type = text[0];
+            buffer_append(&table->names, text + 1, length - 1);
         }
-        symbol->type = text[0];
-        symbol->name = memcpy(alloc_zeroed(length), text + 1, length - 1);
-        const struct kallsyms_symbol *rival = map_get(&table->by_name, text + 1, length - 1);
-        if (!rival || (isupper((uint8_t)symbol->type) && !isupper((uint8_t)rival->type))) {
-            map_put(&table->by_name, text + 1, length - 1, symbol);
+        buffer_append(&table->names, "", 1);
+    }
+    const char *name = (const char *)table->names.data;
+    for (size_t i = 0; i < search->count; i++, name += strlen(name) + 1) {
+        table->symbols[i].name = name;
+    }
+}
+
+/* The slot that has `name`, or the empty one where it belongs. */
+static uint32_t *find_slot(const struct kallsyms *table, const char *name)
+{
+    for (uint64_t place = XXH3_64bits(name, strlen(name));; place++) {
+        uint32_t *slot = &table->by_name[place % table->slot_count];
+        if (!*slot || strcmp(table->symbols[*slot - 1].name, name) == 0) {
+            return slot;
+        }
+    }
+}
+
+static void index_names(struct kallsyms *table)
+{
+    table->slot_count = table->count * SLOTS_PER_SYMBOL;
+    table->by_name = alloc_zeroed(table->slot_count * sizeof(*table->by_name));
+    for (size_t i = 0; i < table->count; i++) {
+        const struct kallsyms_symbol *symbol = &table->symbols[i];
+        uint32_t *slot = find_slot(table, symbol->name);
+        bool is_better = !*slot || (isupper((uint8_t)symbol->type) &&
+                                    !isupper((uint8_t)table->symbols[*slot - 1].type));
+        if (*symbol->name && is_better) {
+            *slot = i + 1;
         }
     }
 }
@@ -250,7 +279,8 @@ struct error *kallsyms_parse(const uint8_t *image, size_t size, const char *know
     struct kallsyms *table = alloc_zeroed(sizeof(*table));
     table->symbols = alloc_zeroed(search.count * sizeof(*table->symbols));
     table->count = search.count;
-    index_names(&search, table);
+    read_names(&search, table);
+    index_names(table);
     if (!find_addresses(&search, known_name, known_address, table)) {
         kallsyms_free(table);
         return error_new(ERROR_FAILED, "its symbol table stores addresses in an unknown form");
@@ -262,10 +292,8 @@ struct error *kallsyms_parse(const uint8_t *image, size_t size, const char *know
 void kallsyms_free(struct kallsyms *symbols)
 {
     if (symbols) {
-        map_free(&symbols->by_name, NULL);
-        for (size_t i = 0; i < symbols->count; i++) {
-            free((char *)symbols->symbols[i].name);
-        }
+        free(symbols->by_name);
+        buffer_free(&symbols->names);
         free(symbols->symbols);
         free(symbols);
     }
@@ -273,11 +301,11 @@ void kallsyms_free(struct kallsyms *symbols)
 
 bool kallsyms_find(const struct kallsyms *symbols, const char *name, gva_t *address)
 {
-    const struct kallsyms_symbol *symbol = map_get(&symbols->by_name, name, strlen(name));
-    if (symbol) {
-        *address = symbol->address;
+    uint32_t slot = *find_slot(symbols, name);
+    if (slot) {
+        *address = symbols->symbols[slot - 1].address;
     }
-    return symbol != NULL;
+    return slot != 0;
 }
 
 const struct kallsyms_symbol *kallsyms_all(const struct kallsyms *symbols, size_t *count)

@@ -11,6 +11,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -166,7 +167,9 @@ def benchmark(arguments: argparse.Namespace, scratch: Path) -> None:
     for name in arguments.only or WORKLOADS:
         recording = recordings / f"{name}.rec"
         if not recording.exists():
-            record(recount, WORKLOADS[name], recording, scratch)
+            # A child's peak memory starts from its parent's, so this process must stay small.
+            with ProcessPoolExecutor(1) as pool:
+                pool.submit(record, recount, WORKLOADS[name], recording, scratch).result()
         results[name] = measure_all(recount, recording, scratch / "cache", arguments.runs)
         show_workload(name, results[name], describe_store(scratch / "cache"))
     if "files-1000" in results and "files-10000" in results:

@@ -42,7 +42,8 @@ static uint64_t any_number(struct stream *stream)
 
 static struct actor any_actor(struct stream *stream)
 {
-    return (struct actor){choose(stream, 3000), UINT32_MAX - choose(stream, 2), "15 bytes \xff\n'lng"};
+    return (struct actor){choose(stream, 3000), UINT32_MAX - choose(stream, 2),
+                          "15 bytes \xff\n'lng"};
 }
 
 static struct guest_event start_flow(struct stream *stream)
@@ -68,7 +69,9 @@ static struct guest_event end_flow(struct stream *stream)
 
 static struct guest_event other_event(struct stream *stream)
 {
-    static const enum event_type types[] = {EVENT_DESCRIBE, EVENT_RENAME, EVENT_UNLINK, EVENT_DESTROY, EVENT_NAME, EVENT_SYMLINK, EVENT_GAP};
+    static const enum event_type types[] = {EVENT_DESCRIBE, EVENT_RENAME, EVENT_UNLINK,
+                                            EVENT_DESTROY,  EVENT_NAME,   EVENT_SYMLINK,
+                                            EVENT_GAP};
     static const char *const texts[] = {NULL, "", "123", "/a'\"\n\xff\xc0"};
     struct object_facts *facts = &stream->facts[stream->count];
     *facts = (struct object_facts){.protocol = "tcp", .local = "[::1]:80", .remote = "@\xfe"};
@@ -110,7 +113,8 @@ static struct stream *make_stream(size_t count)
         } else {
             *event = other_event(stream);
         }
-        event->occasion = (struct occasion){position_of(stream->count), stream->count, any_actor(stream), "read"};
+        event->occasion =
+            (struct occasion){position_of(stream->count), stream->count, any_actor(stream), "read"};
         event->occasion.via[0] += choose(stream, 2);
     }
     return stream;
@@ -134,7 +138,8 @@ static void assert_same_text(const char *actual, const char *expected)
     assert_string_equal(actual ? actual : "(none)", expected ? expected : "(none)");
 }
 
-static void assert_same_facts(const struct object_facts *actual, const struct object_facts *expected)
+static void assert_same_facts(const struct object_facts *actual,
+                              const struct object_facts *expected)
 {
     assert_int_equal(actual->kind, expected->kind);
     assert_int_equal(actual->direction, expected->direction);
@@ -170,7 +175,13 @@ static void compare(void *context, const struct guest_event *actual)
     }
 }
 
-enum way { FORWARDS, BACKWARDS, OBJECTS, NAMES, WAY_COUNT };
+enum way {
+    FORWARDS,
+    BACKWARDS,
+    OBJECTS,
+    NAMES,
+    WAY_COUNT
+};
 
 static bool is_played(const struct guest_event *event, enum way way, struct position until)
 {
@@ -185,7 +196,8 @@ static void check_every_way(struct store *store, const struct stream *stream, st
     for (enum way way = 0; way < WAY_COUNT; way++) {
         struct expectation *expectation = alloc_zeroed(sizeof(*expectation));
         for (size_t i = 0; i < stream->count; i++) {
-            const struct guest_event *event = &stream->events[way == BACKWARDS ? stream->count - 1 - i : i];
+            const struct guest_event *event =
+                &stream->events[way == BACKWARDS ? stream->count - 1 - i : i];
             if (is_played(event, way, until)) {
                 expectation->events[expectation->count++] = event;
             }
