@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 #include <string.h>
+
+/* Most keys are eight bytes, which take less time to hash than a call into the library does. */
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #define FIRST_BUCKET_COUNT 16

@@ -43,6 +43,9 @@ static struct hook *add(struct replay *replay, struct hook hook)
     arm(machine_cpu(replay->machine), &hook);
     struct hook_list *hooks = &replay->hooks;
     hooks->items = alloc_grow(hooks->items, &hooks->capacity, hooks->count + 1, sizeof(void *));
+    hooks->places =
+        alloc_grow(hooks->places, &hooks->place_capacity, hooks->count + 1, sizeof(*hooks->places));
+    hooks->places[hooks->count] = hook.where;
     return hooks->items[hooks->count++] = alloc_copy(&hook, sizeof(hook));
 }
 
@@ -134,6 +137,7 @@ static void sweep(struct hook_list *hooks)
         if (hook->kind == HOOK_BRANCH_COUNT) {
             hooks->next_branch_count = min_u64(hooks->next_branch_count, hook->where);
         }
+        hooks->places[kept] = hook->where;
         hooks->items[kept++] = hook;
     }
     hooks->count = kept;
@@ -144,9 +148,8 @@ static void sweep(struct hook_list *hooks)
 static void fire(const struct hook_list *hooks, enum hook_kind kind, uint64_t where)
 {
     for (size_t i = 0, count = hooks->count; i < count; i++) {
-        const struct hook *hook = hooks->items[i];
-        if (hook->kind == kind && hook->where == where) {
-            hook->callback(hook->context);
+        if (hooks->places[i] == where && hooks->items[i]->kind == kind) {
+            hooks->items[i]->callback(hooks->items[i]->context);
         }
     }
 }
@@ -213,4 +216,5 @@ void hooks_free(struct hook_list *hooks)
         free(hooks->items[i]);
     }
     free(hooks->items);
+    free(hooks->places);
 }

@@ -57,16 +57,21 @@ bool replay_translate(const struct replay *replay, uint64_t cr3, gva_t address, 
     return cpu_peek_translate(machine_cpu(replay->machine), cr3, address, physical);
 }
 
+const uint8_t *replay_peek(const struct replay *replay, uint64_t cr3, gva_t address)
+{
+    return cpu_peek(machine_cpu(replay->machine), cr3, address);
+}
+
 bool replay_read_virtual(const struct replay *replay, uint64_t cr3, gva_t address, void *data,
                          size_t size)
 {
     for (size_t done = 0, part; done < size; done += part) {
-        gpa_t physical;
         part = min_u64(size - done, page_remaining(address + done));
-        if (!replay_translate(replay, cr3, address + done, &physical) ||
-            !replay_read_physical(replay, physical, (uint8_t *)data + done, part)) {
+        const uint8_t *bytes = replay_peek(replay, cr3, address + done);
+        if (!bytes) {
             return false;
         }
+        memcpy((uint8_t *)data + done, bytes, part);
     }
     return true;
 }

@@ -83,3 +83,6 @@ bool replay_read_physical(const struct replay *replay, gpa_t address, void *data
 bool replay_read_virtual(const struct replay *replay, uint64_t cr3, gva_t address, void *data,
                          size_t size);
 bool replay_translate(const struct replay *replay, uint64_t cr3, gva_t address, gpa_t *physical);
+
+/* The bytes from `address` to the end of its page, or NULL. Valid until the replay moves. */
+const uint8_t *replay_peek(const struct replay *replay, uint64_t cr3, gva_t address);

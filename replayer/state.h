@@ -11,8 +11,10 @@
 
 struct hook_list {
     struct hook **items; /* in the order they were added */
+    uint64_t *places;    /* the `where` of each, side by side for a quick search */
     size_t count;
     size_t capacity;
+    size_t place_capacity;
     bool has_removed;
     uint64_t next_branch_count; /* of the earliest such hook, or UINT64_MAX */
 };

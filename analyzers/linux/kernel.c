@@ -3,6 +3,7 @@
 #include "analyzers/linux/fit.h"
 #include "base/alloc.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,16 @@
 #define MAX_LIST_LENGTH (1U << 20)
 /* Of the preemption count: serving a soft interrupt, a hard one or an NMI. */
 #define INTERRUPT_CONTEXT_BITS 0xff0100U
+
+#define KNOWN_PAGE_COUNT 64
+
+/* The pages that have been looked up since kernel_begin_reading(), by page number. */
+struct known_pages {
+    bool is_in_use;
+    uint64_t valid; /* a bit for each */
+    gva_t addresses[KNOWN_PAGE_COUNT];
+    const uint8_t *bytes[KNOWN_PAGE_COUNT];
+};
 
 struct kernel {
     struct replay *replay;
@@ -23,6 +34,7 @@ struct kernel {
     struct member layout[FIELD_COUNT];
     /* The kernel's own page table maps all of it, whatever the process, and with isolation on. */
     gpa_t page_table;
+    struct known_pages *pages;
     /* Offsets from the GS base. */
     uint64_t current_task;
     uint64_t preempt_count;
@@ -139,6 +151,7 @@ struct error *kernel_open(struct replay *replay, const struct types *spare_types
 {
     struct kernel *opened = alloc_zeroed(sizeof(*opened));
     opened->replay = replay;
+    opened->pages = alloc_zeroed(sizeof(*opened->pages));
     opened->on_damage = on_damage;
     opened->context = context;
     struct error *error = load(opened, spare_types);
@@ -155,6 +168,7 @@ void kernel_close(struct kernel *kernel)
     if (kernel) {
         kallsyms_free(kernel->symbols);
         types_free(kernel->own_types);
+        free(kernel->pages);
         free(kernel);
     }
 }
@@ -185,8 +199,39 @@ void kernel_report_damage(const struct kernel *kernel)
     kernel->on_damage(kernel->context);
 }
 
+void kernel_begin_reading(struct kernel *kernel)
+{
+    kernel->pages->is_in_use = true;
+}
+
+void kernel_end_reading(struct kernel *kernel)
+{
+    kernel->pages->is_in_use = false;
+    kernel->pages->valid = 0;
+}
+
+/* NULL unless the `size` bytes lie in one page of RAM. */
+static inline const uint8_t *peek(const struct kernel *kernel, gva_t address, size_t size)
+{
+    struct known_pages *pages = kernel->pages;
+    gva_t page = page_start(address);
+    unsigned slot = page / GUEST_PAGE_SIZE % KNOWN_PAGE_COUNT;
+    if (!(pages->valid & BIT(slot)) || pages->addresses[slot] != page) {
+        pages->addresses[slot] = page;
+        pages->bytes[slot] = replay_peek(kernel->replay, kernel->page_table, page);
+        pages->valid |= pages->is_in_use ? BIT(slot) : 0;
+    }
+    const uint8_t *bytes = pages->bytes[slot];
+    return bytes && size <= page_remaining(address) ? bytes + (address - page) : NULL;
+}
+
 bool kernel_try_read(const struct kernel *kernel, gva_t address, void *data, size_t size)
 {
+    const uint8_t *bytes = size > 0 ? peek(kernel, address, size) : NULL;
+    if (bytes) {
+        memcpy(data, bytes, size);
+        return true;
+    }
     return replay_read_virtual(kernel->replay, kernel->page_table, address, data, size);
 }
 
@@ -198,11 +243,22 @@ void kernel_read(const struct kernel *kernel, gva_t address, void *data, size_t 
     }
 }
 
+/* Most reads are of these, and a copy of constant size is one instruction. */
+static uint64_t read_integer(const struct kernel *kernel, gva_t address, size_t size)
+{
+    uint64_t value = 0;
+    const uint8_t *bytes = peek(kernel, address, sizeof(value));
+    if (bytes) {
+        memcpy(&value, bytes, sizeof(value));
+        return size < sizeof(value) ? value & (BIT(size * CHAR_BIT) - 1) : value;
+    }
+    kernel_read(kernel, address, &value, min_u64(size, sizeof(value)));
+    return value;
+}
+
 gva_t kernel_read_pointer(const struct kernel *kernel, gva_t address)
 {
-    gva_t pointer;
-    kernel_read(kernel, address, &pointer, sizeof(pointer));
-    return pointer;
+    return read_integer(kernel, address, sizeof(gva_t));
 }
 
 void kernel_read_string(const struct kernel *kernel, gva_t address, char *text, size_t size)
@@ -220,10 +276,8 @@ void kernel_read_string(const struct kernel *kernel, gva_t address, char *text, 
 
 uint64_t kernel_get(const struct kernel *kernel, gva_t structure, enum field field)
 {
-    uint64_t value = 0;
-    kernel_read(kernel, kernel_member(kernel, structure, field), &value,
-                min_u64(kernel->layout[field].size, sizeof(value)));
-    return value;
+    return read_integer(kernel, kernel_member(kernel, structure, field),
+                        kernel->layout[field].size);
 }
 
 bool kernel_has_field(const struct kernel *kernel, enum field field)

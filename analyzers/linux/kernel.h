@@ -33,6 +33,10 @@ gva_t kernel_symbol(const struct kernel *kernel, const char *name);
 /* For structures that can be read but make no sense, such as a list without an end. */
 void kernel_report_damage(const struct kernel *kernel);
 
+/* Between these two the replay must not move, and each page that is read is looked up only once. */
+void kernel_begin_reading(struct kernel *kernel);
+void kernel_end_reading(struct kernel *kernel);
+
 /* For callers that deal with a failure themselves: it is not reported. */
 bool kernel_try_read(const struct kernel *kernel, gva_t address, void *data, size_t size);
 

@@ -54,12 +54,15 @@ static void on_entry(void *context)
         return;
     }
     const uint64_t *gpr = registers.gpr;
+    struct kernel *kernel = probe->probes->kernel;
+    kernel_begin_reading(kernel);
     struct kernel_call call = {
-        .task = kernel_current_task(probe->probes->kernel, &registers),
+        .task = kernel_current_task(kernel, &registers),
         .arguments = {gpr[RDI], gpr[RSI], gpr[RDX], gpr[RCX], gpr[R8], gpr[R9]},
         .registers = &registers,
     };
     probe->callback(probe->context, &call);
+    kernel_end_reading(kernel);
 }
 
 static void on_return_site(void *context)
@@ -69,6 +72,7 @@ static void on_return_site(void *context)
     if (!get_kernel_registers(probes, &registers)) {
         return;
     }
+    kernel_begin_reading(probes->kernel);
     gva_t task = kernel_current_task(probes->kernel, &registers);
     struct return_stack *stack = map_get_u64(&probes->return_stacks, task);
     /* Functions that end by jumping to one another return together. */
@@ -77,6 +81,7 @@ static void on_return_site(void *context)
         struct awaited_return awaited = stack->returns[--stack->depth];
         awaited.callback(awaited.context, registers.gpr[RAX]);
     }
+    kernel_end_reading(probes->kernel);
 }
 
 static void on_task_exit(void *context, const struct kernel_call *call)

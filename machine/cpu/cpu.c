@@ -93,22 +93,21 @@ bool cpu_write_physical(struct cpu *cpu, gpa_t address, const void *data, size_t
 
 void cpu_get_registers(const struct cpu *cpu, struct guest_registers *registers)
 {
-    *registers = (struct guest_registers){
-        .rip = cpu->rip,
-        .rflags = cpu->rflags,
-        .cr0 = cpu->cr0,
-        .cr2 = cpu->cr2,
-        .cr3 = cpu->cr3,
-        .cr4 = cpu->cr4,
-        .fs_base = cpu->segments[SEG_FS].base,
-        .gs_base = cpu->segments[SEG_GS].base,
-        .kernel_gs_base = cpu->msrs.kernel_gs_base,
-        .syscall_entry = cpu->msrs.lstar,
-        .idt_base = cpu->idt.base,
-        .cs = cpu->segments[SEG_CS].selector,
-        .ss = cpu->segments[SEG_SS].selector,
-        .cpl = cpu->cpl,
-    };
+    /* Hooks call this often, and a compound literal would first clear the whole structure. */
+    registers->rip = cpu->rip;
+    registers->rflags = cpu->rflags;
+    registers->cr0 = cpu->cr0;
+    registers->cr2 = cpu->cr2;
+    registers->cr3 = cpu->cr3;
+    registers->cr4 = cpu->cr4;
+    registers->fs_base = cpu->segments[SEG_FS].base;
+    registers->gs_base = cpu->segments[SEG_GS].base;
+    registers->kernel_gs_base = cpu->msrs.kernel_gs_base;
+    registers->syscall_entry = cpu->msrs.lstar;
+    registers->idt_base = cpu->idt.base;
+    registers->cs = cpu->segments[SEG_CS].selector;
+    registers->ss = cpu->segments[SEG_SS].selector;
+    registers->cpl = cpu->cpl;
     memcpy(registers->gpr, cpu->gpr, sizeof(registers->gpr));
 }
 
@@ -153,6 +152,12 @@ bool cpu_peek_translate(const struct cpu *cpu, uint64_t cr3, gva_t address, gpa_
     }
     *physical = walk.physical;
     return true;
+}
+
+const uint8_t *cpu_peek(const struct cpu *cpu, uint64_t cr3, gva_t address)
+{
+    gpa_t physical;
+    return cpu_peek_translate(cpu, cr3, address, &physical) ? ram_at(cpu->ram, physical, 1) : NULL;
 }
 
 static void breakpoints_changed(struct cpu *cpu, gva_t address)

@@ -182,6 +182,9 @@ void cpu_decode_xsave(const uint8_t bytes[CPU_XSAVE_SIZE], struct guest_fpu *reg
 /* Translates through the page tables at `cr3`. Checks no permission and sets no bit. */
 bool cpu_peek_translate(const struct cpu *cpu, uint64_t cr3, gva_t address, gpa_t *physical);
 
+/* The same, giving the bytes from there to the end of the page, or NULL unless they are RAM. */
+const uint8_t *cpu_peek(const struct cpu *cpu, uint64_t cr3, gva_t address);
+
 /* Marks apply in every address space, and nest: each add needs its own remove. */
 void cpu_add_breakpoint(struct cpu *cpu, gva_t address);
 void cpu_remove_breakpoint(struct cpu *cpu, gva_t address);

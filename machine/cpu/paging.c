@@ -10,7 +10,9 @@ enum walk_result paging_walk(const struct cpu *cpu, uint64_t cr3, gva_t address,
     }
     uint64_t reserved = PTE_ABOVE_ADDRESS | (cpu->efer & EFER_NXE ? 0 : PTE_NO_EXECUTE);
     uint64_t entry = cr3;
-    for (unsigned level = PAGING_LEVELS;; level--) {
+    /* Unrolled, each level has a constant shift and branches of its own to predict. */
+#pragma GCC unroll 4
+    for (unsigned level = PAGING_LEVELS; level > 0; level--) {
         unsigned shift = GUEST_PAGE_SHIFT + (level - 1) * PAGING_INDEX_BITS;
         uint64_t *table = (uint64_t *)ram_at(cpu->ram, entry & PTE_ADDRESS, GUEST_PAGE_SIZE);
         if (!table) {
@@ -33,9 +35,10 @@ enum walk_result paging_walk(const struct cpu *cpu, uint64_t cr3, gva_t address,
                 return WALK_RESERVED;
             }
             walk->physical = (entry & PTE_ADDRESS & ~within) | (address & within);
-            return WALK_MAPPED;
+            break;
         }
     }
+    return WALK_MAPPED;
 }
 
 bool paging_permits(const struct cpu *cpu, const struct walk *walk, enum access access,

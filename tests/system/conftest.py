@@ -23,6 +23,7 @@ LONG_FILES = {
     "test_resume",
     "test_trace_channels",
     "test_trace_graphs",
+    "test_trace_store",
 }
 
 

@@ -152,6 +152,10 @@ def test_trace_of_a_child_has_the_true_times(parent, child):
     recorded = parent.path.stat().st_mtime
     assert unix_time(files["/early-copy"]["time"]) < recorded
     assert recorded < unix_time(files["/childs-copy"]["time"]) < child.path.stat().st_mtime + 1
+    between = datetime.datetime.fromtimestamp(recorded, datetime.UTC).isoformat()
+    for at, paths in [(between, ["/secret", "/early-copy"]), ("1d", list(files))]:
+        held = jsonl("trace", child.path, "--secret", "/secret", "--list", "history", "--at", at)
+        assert [each["path"] for each in held if each["kind"] == "file"] == paths
     until = recount("replay", child.path, "--until", files["/childs-copy"]["time"])
     assert shown(until.stdout) == ["red one", "red one"]
 

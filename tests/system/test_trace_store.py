@@ -27,7 +27,9 @@ def recording(module_lab):
 
 
 def ask(recording, cache, *flags, **options):
-    return recount("trace", recording, *HISTORY, "--cache-dir", cache, "--engine", "soft", *flags, **options)
+    return recount(
+        "trace", recording, *HISTORY, "--cache-dir", cache, "--engine", "soft", *flags, **options
+    )
 
 
 @pytest.fixture(scope="module")
@@ -104,7 +106,9 @@ def test_another_build_does_not_believe_the_store(lab, recording, store):
     other.write_bytes(program[:build_id] + bytes(20) + program[build_id + 20 :])
     other.chmod(0o700)
     with expect_replay(store, True):
-        run_tool(other, "trace", recording, *HISTORY, "--cache-dir", store.parent, "--engine", "soft")
+        run_tool(
+            other, "trace", recording, *HISTORY, "--cache-dir", store.parent, "--engine", "soft"
+        )
 
 
 def test_a_bad_ending_is_kept_with_the_flows(lab, recording, first):

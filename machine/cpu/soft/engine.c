@@ -109,10 +109,7 @@ enum decode_result engine_decode(struct cpu *cpu, const uint8_t *bytes, size_t s
 
 bool engine_has_run(struct cpu *cpu, gva_t address)
 {
-    gpa_t physical;
-    const uint8_t *host = cpu_peek_translate(cpu, cpu->cr3, address, &physical)
-                              ? ram_at(cpu->ram, physical, 1)
-                              : NULL;
+    const uint8_t *host = cpu_peek(cpu, cpu->cr3, address);
     return host && code_cache_has_translated(&engine_of(cpu)->cache, host);
 }
 
