@@ -56,20 +56,34 @@ static struct survey take_survey(struct replay *replay)
     return survey;
 }
 
-/* An engine should make no difference, but whoever names one wants to know that it made none. */
-static uint64_t key_of(const struct collection *collection, const struct engine_settings *engine)
+/*
+ * Zero for the default options. An engine should make no difference, but whoever names one wants to
+ * know that it made none.
+ */
+static uint64_t variant_of(const struct types *types, const struct engine_settings *engine)
 {
     const uint64_t parts[] = {
-        collection->survey.size,
-        collection->survey.break_kind,
-        collection->types ? types_hash(collection->types) : 0,
-        engine->engine,
-        engine->code_cache_bytes,
-        engine->tlb_entries,
-        engine->block_instructions,
-        engine->switch_seed,
+        types ? types_hash(types) : 0, engine->engine,
+        engine->code_cache_bytes,      engine->tlb_entries,
+        engine->block_instructions,    engine->switch_seed,
     };
-    return XXH3_64bits(parts, sizeof(parts));
+    const uint64_t defaults[ARRAY_SIZE(parts)] = {0};
+    return memcmp(parts, defaults, sizeof(parts)) == 0 ? 0 : XXH3_64bits(parts, sizeof(parts));
+}
+
+/* Each variant has a file of its own, so that forgetting --btf once does not cost the store. */
+static struct error *open_store_file(struct collection *collection,
+                                     const struct collection_settings *settings)
+{
+    const struct survey *survey = &collection->survey;
+    uint64_t variant = variant_of(collection->types, &settings->engine);
+    uint8_t name[LINK_SIZE];
+    memcpy(name, survey->link, LINK_SIZE);
+    if (variant) {
+        memcpy(name + sizeof(variant), &variant, sizeof(variant));
+    }
+    return store_file_open(&collection->file, &settings->cache, name,
+                           XXH3_64bits(survey, sizeof(*survey)));
 }
 
 struct error *collection_open(const char *recording, const struct collection_settings *settings,
@@ -84,8 +98,7 @@ struct error *collection_open(const char *recording, const struct collection_set
     }
     if (!error) {
         opened->survey = take_survey(opened->replay);
-        error = store_file_open(&opened->file, &settings->cache, opened->survey.link,
-                                key_of(opened, &settings->engine));
+        error = open_store_file(opened, settings);
     }
     if (error) {
         collection_close(opened);

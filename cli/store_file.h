@@ -22,7 +22,7 @@ struct store_file {
 };
 
 /*
- * Call before the sandbox. The last `link` of the recording names the file, and `key` stands for
+ * Call before the sandbox. `link` names the file as cache_make_room() has it, and `key` stands for
  * all else that its content depends on, apart from this program. Close it after a failure too.
  */
 struct error *store_file_open(struct store_file *file, const struct checkpoint_options *options,

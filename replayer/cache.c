@@ -255,7 +255,7 @@ struct error *cache_open(struct cache *cache, const char *directory, const uint8
     if (!error) {
         error = cache_make_room(directory, link, CACHE_CHECKPOINTS, others_limit, &path);
     }
-    if (!error) {
+    if (path) {
         error = open_file(cache, path);
     }
     if (error) {

@@ -212,7 +212,7 @@ static uint32_t *find_slot(const struct kallsyms *table, const char *name)
 
 static void index_names(struct kallsyms *table)
 {
-    table->slot_count = table->count * SLOTS_PER_SYMBOL;
+    table->slot_count = table->count * SLOTS_PER_SYMBOL + 1;
     table->by_name = alloc_zeroed(table->slot_count * sizeof(*table->by_name));
     for (size_t i = 0; i < table->count; i++) {
         const struct kallsyms_symbol *symbol = &table->symbols[i];

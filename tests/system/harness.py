@@ -12,12 +12,14 @@ import os
 import random
 import re
 import shutil
+import struct
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from guestkit.images import BEGIN_MARKER, END_MARKER, Guest, assemble
 from guestkit.session import Session
+from guestkit.tools import run_tool
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("RECOUNT_BUILD", ROOT / "build")).absolute()
@@ -86,6 +88,15 @@ def kvm_obstacle():
     """Why this host cannot use the kvm engine, or None."""
     [finding] = [finding for finding in jsonl("doctor") if finding["engine"] == "kvm"]
     return None if finding["usable"] else finding["detail"]
+
+
+def replace_with_vmlinux(bzimage):
+    """Takes the payload from where the setup header says. Its last four bytes are its size."""
+    image = bzimage.read_bytes()
+    offset, length = struct.unpack_from("<II", image, 0x248)
+    start = (image[0x1F1] + 1) * 512 + offset
+    payload = image[start : start + length - 4]
+    bzimage.write_bytes(run_tool("lz4" if payload[0] == 0x02 else "zstd", "-dc", stdin=payload))
 
 
 def script_output(console):

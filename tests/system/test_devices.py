@@ -2,12 +2,10 @@
 
 import hashlib
 import random
-import struct
 
 import pytest
 
-from guestkit.tools import run_tool
-from harness import recount
+from harness import recount, replace_with_vmlinux
 
 MIB = 1 << 20
 
@@ -59,15 +57,6 @@ def test_large_transfers_in_memory_above_4_gib(lab):
     assert recording.output == "100000000-15fffffff : System RAM\n"
     assert hashlib.sha256(images.disks[1].read_bytes()).digest() == hashlib.sha256(content).digest()
     recording.replay()
-
-
-def replace_with_vmlinux(bzimage):
-    """Takes the payload from where the setup header says. Its last four bytes are its size."""
-    image = bzimage.read_bytes()
-    offset, length = struct.unpack_from("<II", image, 0x248)
-    start = (image[0x1F1] + 1) * 512 + offset
-    payload = image[start : start + length - 4]
-    bzimage.write_bytes(run_tool("lz4" if payload[0] == 0x02 else "zstd", "-dc", stdin=payload))
 
 
 def test_vmlinux_boots_and_the_apic_works_through_memory(lab, kernel):
