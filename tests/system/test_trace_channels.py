@@ -289,6 +289,17 @@ def test_exactly_the_files_that_got_the_marker_are_classified(run):
     assert traced == {path: made[path] for path in marked}
 
 
+def test_the_marker_arrives_in_each_scenario_and_in_no_control(run):
+    tried = run.printed(r"^made (/out/\d+/\S+\.secret) ")
+    arrived = run.printed(r"^marked (/out/\d+/\S+)$")
+    assert sorted(arrived) == sorted(path for path in tried if "/control-" not in path)
+    assert set(run.printed(r"^marked /out/shell/(\S+)$")) >= {
+        *("raw-after", "disk-remains", "disk-patched", "undeleted", "evicted-link"),
+        *("loop-remains", "loop-patched", "raw-loop.secret", "core.secret", "cloned-up.secret"),
+        *("disguised", "pid-one.secret"),
+    }
+
+
 def test_the_guest_did_what_the_controls_rely_on(run):
     first_inode, second_inode = run.printed(r"^reused (\d+)$")
     assert first_inode == second_inode

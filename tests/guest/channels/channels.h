@@ -31,17 +31,21 @@ struct scenario {
     enum order order;
 };
 
-#define SCENARIO(medium, sender, receiver, order)                                               \
-    {                                                                                           \
-#medium "-" #sender "-" #receiver "-" #order, use_##medium, by_##sender, to_##receiver, \
-            order                                                                               \
+#define NAMED(prefix, medium, sender, receiver, order)                                  \
+    {                                                                                   \
+        prefix #medium "-" #sender "-" #receiver "-" #order, use_##medium, by_##sender, \
+            to_##receiver, order                                                        \
     }
+/* The source arrives in a scenario. In a control, it only just fails to. */
+#define SCENARIO(...) NAMED("", __VA_ARGS__)
+#define CONTROL(...) NAMED("control-", __VA_ARGS__)
 
 /* Each ends with a zeroed entry. */
 extern const struct scenario files_scenarios[];
 extern const struct scenario memory_scenarios[];
 extern const struct scenario ipc_scenarios[];
-extern const struct scenario asynchronous_scenarios[];
+extern const struct scenario ring_scenarios[];
+extern const struct scenario aio_scenarios[];
 extern const struct scenario metadata_scenarios[];
 extern const struct scenario inspection_scenarios[];
 extern const struct scenario overlay_scenarios[];
@@ -66,6 +70,7 @@ void expect_failure(long result);
 void wake_peer(void);
 int take_descriptor(int descriptor);
 void use_file(void);
+void use_direct_file(void);
 void use_pipe(void);
 void use_pair(int type);
 void use_unix_stream(void);
@@ -82,6 +87,7 @@ void by_shared_mapping(void);
 void by_writing_first(void);
 void by_fsetxattr(void);
 void to_read(void);
+void to_readlink(void);
 void to_splice(void);
 void to_memory(void);
 void to_signal(void);

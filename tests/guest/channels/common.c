@@ -40,6 +40,16 @@ void use_file(void)
     CHECK(unlink("medium"));
 }
 
+/* Requests to it end in an interrupt or in a worker of the kernel, after they were issued. */
+void use_direct_file(void)
+{
+    use_file();
+    CHECK(pwrite(writing_end, data, PAGE, 0));
+    CHECK(fsync(writing_end));
+    CHECK(fcntl(reading_end, F_SETFL, O_DIRECT));
+    CHECK(fcntl(writing_end, F_SETFL, O_DIRECT));
+}
+
 void use_pipe(void)
 {
     int ends[2];
@@ -135,6 +145,12 @@ void by_fsetxattr(void)
 {
     load();
     CHECK(fsetxattr(writing_end, ATTRIBUTE, data, SIZE, 0));
+}
+
+void to_readlink(void)
+{
+    CHECK(readlink("medium", data, SIZE));
+    CHECK(unlink("medium"));
 }
 
 void to_read(void)

@@ -100,10 +100,9 @@ const struct scenario files_scenarios[] = {
     SCENARIO(memfd, write, pread, SENDER_FIRST),
     SCENARIO(nothing, linking_tmpfile, name, SENDER_FIRST),
 
-    /* Nothing of the source arrives in these. */
-    SCENARIO(zero, write, read, SENDER_FIRST),
-    SCENARIO(file, failed_write, read, SENDER_FIRST),
-    SCENARIO(file, empty_read, read, SENDER_FIRST),
-    SCENARIO(file, failed_exec, read, SENDER_FIRST),
+    CONTROL(zero, write, read, SENDER_FIRST),
+    CONTROL(file, failed_write, read, SENDER_FIRST),
+    CONTROL(file, empty_read, read, SENDER_FIRST),
+    CONTROL(file, failed_exec, read, SENDER_FIRST),
     {0},
 };

@@ -180,10 +180,9 @@ const struct scenario inspection_scenarios[] = {
     SCENARIO(nothing, proc_mem, signal, RECEIVER_FIRST),
     SCENARIO(nothing, core_dump, core, SENDER_FIRST),
 
-    /* Nothing of the source arrives in these. */
-    SCENARIO(nothing, holding, status, OVERLAPPING),
-    SCENARIO(nothing, holding, control, OVERLAPPING),
-    SCENARIO(nothing, holding, failed_looks, OVERLAPPING),
-    SCENARIO(nothing, looking, poked, RECEIVER_FIRST),
+    CONTROL(nothing, holding, status, OVERLAPPING),
+    CONTROL(nothing, holding, control, OVERLAPPING),
+    CONTROL(nothing, holding, failed_looks, OVERLAPPING),
+    CONTROL(nothing, looking, poked, RECEIVER_FIRST),
     {0},
 };

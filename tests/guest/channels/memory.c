@@ -163,11 +163,10 @@ const struct scenario memory_scenarios[] = {
     SCENARIO(posix_memory, shared_mapping, mapping, SENDER_FIRST),
     SCENARIO(file, environment, read, SENDER_FIRST),
 
-    /* Nothing of the source arrives in these. */
-    SCENARIO(private_memory, memory, memory, SENDER_FIRST),
-    SCENARIO(file, private_mapping, read, SENDER_FIRST),
-    SCENARIO(file, read_only_mapping, read, SENDER_FIRST),
-    SCENARIO(file, unmapping_first, read, SENDER_FIRST),
-    SCENARIO(file, spawning_first, read, SENDER_FIRST),
+    CONTROL(private_memory, memory, memory, SENDER_FIRST),
+    CONTROL(file, private_mapping, read, SENDER_FIRST),
+    CONTROL(file, read_only_mapping, read, SENDER_FIRST),
+    CONTROL(file, unmapping_first, read, SENDER_FIRST),
+    CONTROL(file, spawning_first, read, SENDER_FIRST),
     {0},
 };

@@ -67,12 +67,6 @@ static void to_label(void)
     CHECK(fgetxattr(reading_end, "user.label", data, SIZE));
 }
 
-static void to_readlink(void)
-{
-    CHECK(readlink("medium", data, SIZE));
-    CHECK(unlink("medium"));
-}
-
 static void to_linked_readlink(void)
 {
     CHECK(link("medium", "other"));
@@ -87,12 +81,11 @@ const struct scenario metadata_scenarios[] = {
     SCENARIO(nothing, symlink, readlink, SENDER_FIRST),
     SCENARIO(nothing, long_symlink, linked_readlink, SENDER_FIRST),
 
-    /* Nothing of the source arrives in these. */
-    SCENARIO(file, fsetxattr, read, SENDER_FIRST),
-    SCENARIO(file, fsetxattr, attribute_size, SENDER_FIRST),
-    SCENARIO(labelled_file, fsetxattr, label, SENDER_FIRST),
-    SCENARIO(labelled_file, write, label, SENDER_FIRST),
-    SCENARIO(labelled_file, failed_setxattr, label, SENDER_FIRST),
-    SCENARIO(nothing, linking_elsewhere, name, SENDER_FIRST),
+    CONTROL(file, fsetxattr, read, SENDER_FIRST),
+    CONTROL(file, fsetxattr, attribute_size, SENDER_FIRST),
+    CONTROL(labelled_file, fsetxattr, label, SENDER_FIRST),
+    CONTROL(labelled_file, write, label, SENDER_FIRST),
+    CONTROL(labelled_file, failed_setxattr, label, SENDER_FIRST),
+    CONTROL(nothing, linking_elsewhere, name, SENDER_FIRST),
     {0},
 };

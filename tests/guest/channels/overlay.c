@@ -126,11 +126,10 @@ const struct scenario overlay_scenarios[] = {
     SCENARIO(merged, shared_mapping, read, SENDER_FIRST),
     SCENARIO(merged, sendfile, read, SENDER_FIRST),
 
-    /* Nothing of the source arrives in these. */
-    SCENARIO(layers, write, copying_up, SENDER_FIRST),
-    SCENARIO(layers, write, labelling, SENDER_FIRST),
-    SCENARIO(layers, fsetxattr, labelling, SENDER_FIRST),
-    SCENARIO(layers, lower_symlink, copying_link, SENDER_FIRST),
-    SCENARIO(layers, touching, upper, SENDER_FIRST),
+    CONTROL(layers, write, copying_up, SENDER_FIRST),
+    CONTROL(layers, write, labelling, SENDER_FIRST),
+    CONTROL(layers, fsetxattr, labelling, SENDER_FIRST),
+    CONTROL(layers, lower_symlink, copying_link, SENDER_FIRST),
+    CONTROL(layers, touching, upper, SENDER_FIRST),
     {0},
 };

@@ -1,8 +1,7 @@
-/* io_uring and AIO. */
+/* io_uring. */
 #include "channels.h"
 
 #include <errno.h>
-#include <linux/aio_abi.h>
 #include <linux/io_uring.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -121,37 +120,11 @@ static int submit_multishot(struct io_uring_sqe request)
     return submit(request);
 }
 
-static long run_aio(int operation, int descriptor, const void *buffer, size_t size)
-{
-    aio_context_t context = 0;
-    struct iocb request = {.aio_lio_opcode = operation,
-                           .aio_fildes = descriptor,
-                           .aio_buf = (uintptr_t)buffer,
-                           .aio_nbytes = size};
-    struct io_event event;
-    CHECK(syscall(SYS_io_setup, 1, &context));
-    if (syscall(SYS_io_submit, context, 1, &(struct iocb *){&request}) != 1) {
-        return -1;
-    }
-    CHECK(syscall(SYS_io_getevents, context, 1, 1, &event, NULL));
-    return event.res < 0 ? -1 : event.res;
-}
-
 static void offer_ring(void)
 {
     open_ring(0);
     CHECK(dup2(ring, FIXED_DESCRIPTOR));
     to_signal();
-}
-
-/* Requests to it end in an interrupt or in a worker of the kernel, after they were issued. */
-static void use_direct_file(void)
-{
-    use_file();
-    CHECK(pwrite(writing_end, data, PAGE, 0));
-    CHECK(fsync(writing_end));
-    CHECK(fcntl(reading_end, F_SETFL, O_DIRECT));
-    CHECK(fcntl(writing_end, F_SETFL, O_DIRECT));
 }
 
 static void by_ring_write(void)
@@ -208,18 +181,6 @@ static void by_ring_attribute(void)
     perform_attribute(IORING_OP_FSETXATTR, writing_end);
 }
 
-static void by_aio(void)
-{
-    load();
-    CHECK(run_aio(IOCB_CMD_PWRITE, writing_end, data, PAGE));
-}
-
-static void by_aio_vector(void)
-{
-    load();
-    CHECK(run_aio(IOCB_CMD_PWRITEV, writing_end, &vector, 1));
-}
-
 static void by_ring_send_zc(void)
 {
     load();
@@ -230,6 +191,14 @@ static void by_ring_sendmsg_zc(void)
 {
     load();
     perform_message(IORING_OP_SENDMSG_ZC, writing_end);
+}
+
+static void by_ring_symlink(void)
+{
+    load();
+    struct io_uring_sqe request = request_for(IORING_OP_SYMLINKAT, AT_FDCWD, data, 0);
+    request.addr2 = (uintptr_t) "medium";
+    perform(request);
 }
 
 static void by_ring_splice(void)
@@ -290,19 +259,6 @@ static void by_ring_failed_send(void)
     expect_failure(submit(request_for(IORING_OP_SEND, writing_end, NULL, SIZE)));
 }
 
-static void by_aio_writing_first(void)
-{
-    CHECK(run_aio(IOCB_CMD_PWRITE, writing_end, data, PAGE));
-    load();
-}
-
-/* Direct writes must be aligned. */
-static void by_aio_failed_write(void)
-{
-    load();
-    expect_failure(run_aio(IOCB_CMD_PWRITE, writing_end, data + 1, SIZE));
-}
-
 static void to_ring_read(void)
 {
     perform(request_for(IORING_OP_READ, reading_end, data, SIZE));
@@ -347,16 +303,6 @@ static void to_ring_recvmsg(void)
 static void to_ring_attribute(void)
 {
     perform_attribute(IORING_OP_FGETXATTR, reading_end);
-}
-
-static void to_aio(void)
-{
-    CHECK(run_aio(IOCB_CMD_PREAD, reading_end, data, PAGE));
-}
-
-static void to_aio_vector(void)
-{
-    CHECK(run_aio(IOCB_CMD_PREADV, reading_end, &vector, 1));
 }
 
 static void to_foreign_buffer(void)
@@ -409,13 +355,14 @@ static void to_ring_multishot_read(void)
     }
 }
 
-const struct scenario asynchronous_scenarios[] = {
+const struct scenario ring_scenarios[] = {
     SCENARIO(file, ring_write, ring_read, SENDER_FIRST),
     SCENARIO(file, ring_writev, ring_readv, SENDER_FIRST),
     SCENARIO(file, ring_fixed, ring_fixed, SENDER_FIRST),
     SCENARIO(file, ring_worker, ring_worker, SENDER_FIRST),
     SCENARIO(file, ring_poller, ring_poller, SENDER_FIRST),
     SCENARIO(file, ring_attribute, ring_attribute, SENDER_FIRST),
+    SCENARIO(nothing, ring_symlink, readlink, SENDER_FIRST),
     SCENARIO(direct_file, ring_page, ring_page, SENDER_FIRST),
     SCENARIO(pipe, ring_write, ring_read, RECEIVER_FIRST),
     SCENARIO(pipe, ring_worker, ring_worker, RECEIVER_FIRST),
@@ -430,17 +377,11 @@ const struct scenario asynchronous_scenarios[] = {
     SCENARIO(udp, ring_sendmsg, ring_recvmsg, RECEIVER_FIRST),
     SCENARIO(udp, ring_sendmsg_zc, ring_read, SENDER_FIRST),
     SCENARIO(tcp, ring_send_zc, ring_splice, RECEIVER_FIRST),
-    SCENARIO(file, aio, aio, SENDER_FIRST),
-    SCENARIO(file, aio_vector, aio_vector, SENDER_FIRST),
-    SCENARIO(direct_file, aio, aio, SENDER_FIRST),
 
-    /* Nothing of the source arrives in these. */
-    SCENARIO(file, ring_failed_write, ring_read, SENDER_FIRST),
-    SCENARIO(file, ring_empty_read, ring_read, SENDER_FIRST),
-    SCENARIO(pipe, ring_empty_write, ring_read, SENDER_FIRST),
-    SCENARIO(unix_stream, ring_failed_send, ring_recv, SENDER_FIRST),
-    SCENARIO(direct_file, ring_writing_first, ring_page, SENDER_FIRST),
-    SCENARIO(direct_file, aio_writing_first, aio, SENDER_FIRST),
-    SCENARIO(direct_file, aio_failed_write, aio, SENDER_FIRST),
+    CONTROL(file, ring_failed_write, ring_read, SENDER_FIRST),
+    CONTROL(file, ring_empty_read, ring_read, SENDER_FIRST),
+    CONTROL(pipe, ring_empty_write, ring_read, SENDER_FIRST),
+    CONTROL(unix_stream, ring_failed_send, ring_recv, SENDER_FIRST),
+    CONTROL(direct_file, ring_writing_first, ring_page, SENDER_FIRST),
     {0},
 };
