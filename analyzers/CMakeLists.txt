@@ -20,7 +20,11 @@ recount_layer(analyzers
   diffusion/diffusion.c
   diffusion/filter.c
   diffusion/findings.c
+  diffusion/fleet.c
+  diffusion/joins.c
+  diffusion/merge.c
   diffusion/propagation.c
+  diffusion/sockets.c
   diffusion/subject.c
   diffusion/suggestions.c
   diffusion/timeline.c
@@ -77,7 +81,11 @@ recount_layer(analyzers
   linux/types.c
   linux/vfs.c
   map.c
+  network/matching.c
+  network/packet.c
+  network/traffic.c
   store/database.c
+  store/messages.c
   store/player.c
   store/schema.c
   store/seal.c

@@ -40,6 +40,7 @@ recount_layer(cli
   store_file.c
   trace.c
   trace_jsonl.c
+  trace_machines.c
   trace_question.c
   trace_text.c
   trace_words.c

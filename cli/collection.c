@@ -2,6 +2,7 @@
 
 #include "analyzers/linux/activity/activity.h"
 #include "analyzers/linux/types.h"
+#include "analyzers/network/traffic.h"
 #include "base/alloc.h"
 #include "cli/position.h"
 #include "cli/progress.h"
@@ -177,10 +178,13 @@ static struct error *fill_by_replay(struct collection *collection)
     collection->store = store_create_in(collection->file.fd);
     struct activity *activity =
         activity_create(replay, collection->types, (struct event_sink){store_event, collection});
+    struct traffic *traffic = traffic_create(store_message_sink(collection->store));
+    traffic_watch(traffic, replay);
     struct progress progress;
     progress_start(&progress, replay, "tracing");
     struct error *ending = replay_run(replay, (struct replay_target){.kind = TARGET_END});
     activity_list_disks(activity);
+    traffic_finish(traffic);
     progress_clear(&progress);
     bool has_events = activity_has_found_kernel(activity);
     /* Other failures are the host's, and may not come again. */

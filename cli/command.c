@@ -10,7 +10,7 @@ struct parser {
     char *const *next;
     char *const *end;
     void *settings;
-    const char *const *recording;
+    const char **recording;
 };
 
 /* Matches "--name", "--name=VALUE", "-l" and "-lVALUE". `*value` is NULL if none is attached. */
@@ -66,6 +66,19 @@ static struct error *parse_option(struct parser *parser, const char *word)
                      parser->command->name);
 }
 
+static struct error *take_operand(struct parser *parser, const char *word)
+{
+    const struct command *command = parser->command;
+    if (command->reads_recording && !*parser->recording) {
+        *parser->recording = word;
+        return NULL;
+    }
+    const struct option_spec *more = command->more_recordings;
+    return more ? more->parse(word, (char *)parser->settings + more->offset)
+                : error_new(ERROR_USAGE, "unexpected argument '%s'; see 'recount %s --help'", word,
+                            command->name);
+}
+
 struct error *command_parse(const struct command *command, int count, char *const *words,
                             void *settings, const char **recording, bool *wants_help)
 {
@@ -76,11 +89,10 @@ struct error *command_parse(const struct command *command, int count, char *cons
     while (parser.next < parser.end) {
         const char *word = *parser.next++;
         if (options_ended || word[0] != '-' || !word[1]) {
-            if (!command->reads_recording || *recording) {
-                return error_new(ERROR_USAGE, "unexpected argument '%s'; see 'recount %s --help'",
-                                 word, command->name);
+            struct error *error = take_operand(&parser, word);
+            if (error) {
+                return error;
             }
-            *recording = word;
         } else if (strcmp(word, "--") == 0) {
             options_ended = true;
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {

@@ -17,6 +17,8 @@ struct command {
     const char *summary;     /* one line for the list of commands */
     const char *description; /* whole lines for --help, or NULL */
     bool reads_recording;    /* whether it takes the operand REC */
+    /* Takes each further operand, into the settings, if there may be any. */
+    const struct option_spec *more_recordings;
     size_t settings_size;
     struct option_group groups[COMMAND_MAX_GROUPS];
     struct error *(*run)(const void *settings, const char *recording);

@@ -1,4 +1,3 @@
-#include "cli/collection.h"
 #include "cli/command.h"
 #include "cli/confine.h"
 #include "cli/graph/graph.h"
@@ -16,6 +15,7 @@ enum trace_format {
 };
 
 struct trace_settings {
+    struct string_list others; /* recordings after the first */
     struct question_settings question;
     struct trace_view view;
     enum trace_format format;
@@ -99,18 +99,17 @@ static struct error *print_answer(const struct trace_settings *settings,
     return NULL;
 }
 
-static struct error *trace(const struct trace_settings *settings, const char *recording,
-                           struct collection *collection, struct graphviz *graphviz)
+static struct error *trace(const struct trace_settings *settings, struct traced_machines *machines,
+                           struct graphviz *graphviz)
 {
-    struct store *store;
-    struct error *error = collection_fill(collection, &store);
+    struct error *error = machines_fill(machines);
     if (error) {
         return error;
     }
     struct answer *answer = NULL;
-    error = question_answer(&settings->question, recording, collection, store, &answer);
+    error = question_answer(&settings->question, machines, &answer);
     struct replay_target end = {.kind = TARGET_END};
-    struct error *ending = collection_ending(collection, error ? end : settings->question.at);
+    struct error *ending = machines_ending(machines, error ? end : settings->question.at);
     if (ending && error) {
         /* The secret may lie beyond the cut, so the status is that of the recording. */
         ending = error_wrap(ending, "%s, as far as the replay got", error->message);
@@ -126,7 +125,7 @@ static struct error *trace(const struct trace_settings *settings, const char *re
 static struct error *run(const void *context, const char *recording)
 {
     const struct trace_settings *settings = context;
-    struct error *error = question_check(&settings->question);
+    struct error *error = question_check(&settings->question, 1 + settings->others.count);
     if (error) {
         return error;
     }
@@ -134,27 +133,34 @@ static struct error *run(const void *context, const char *recording)
         return error_new(ERROR_USAGE, "--list goes with text and jsonl; html has both lists");
     }
     struct graphviz graphviz = {0};
-    struct collection *collection = NULL;
+    struct traced_machines machines = {0};
     error = settings->format == TRACE_SVG ? graphviz_start(&graphviz) : NULL;
     if (!error) {
-        error = collection_open(recording, &settings->collection, &collection);
+        error = machines_open(&machines, recording, &settings->others, &settings->collection);
     }
     if (!error) {
         confine(SANDBOX_REPLAY);
-        error = trace(settings, recording, collection, &graphviz);
+        error = trace(settings, &machines, &graphviz);
     }
-    collection_close(collection);
+    machines_close(&machines);
     graphviz_stop(&graphviz);
     return error;
 }
 
+static const struct option_spec more_recordings = {
+    .parse = option_string_list,
+    .offset = offsetof(struct trace_settings, others),
+};
+
 const struct command trace_command = {
     .name = "trace",
-    .synopsis = "REC --secret|--origin WHAT... [OPTION]...",
+    .synopsis = "REC... --secret|--origin WHAT... [OPTION]...",
     .summary = "Show where classified data went, or where data came from",
     .description = "Follows the data through files, processes, pipes, sockets, terminals and\n"
-                   "mappings. An operation that it cannot follow is reported as a gap.\n",
+                   "mappings. An operation that it cannot follow is reported as a gap.\n"
+                   "With several recordings it follows TCP and UDP from one guest to another.\n",
     .reads_recording = true,
+    .more_recordings = &more_recordings,
     .settings_size = sizeof(struct trace_settings),
     .groups = {{question_options, offsetof(struct trace_settings, question)},
                {trace_options, 0},

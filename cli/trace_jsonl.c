@@ -97,6 +97,25 @@ static void add_edge(json_t *line, const struct finding *finding)
     }
 }
 
+static void add_machine(json_t *line, const struct finding *finding)
+{
+    set_text(line, "machine", finding->machine->name);
+    const struct holder *holder = finding->object;
+    if (holder && holder->machine != finding->machine) {
+        set_text(line, "object_machine", holder->machine->name);
+    }
+    if (!holder || holder->transit.bytes == 0) {
+        return;
+    }
+    const struct transit *transit = &holder->transit;
+    set_number(line, "joined_bytes", transit->joined_bytes);
+    set_number(line, "unjoined_bytes", transit->bytes - transit->joined_bytes);
+    if (transit->doubt) {
+        set_text(line, "doubt", doubt_name(transit->doubt));
+        set_text(line, "candidate", transit->candidate->name);
+    }
+}
+
 static json_t *finding_line(const struct finding *finding, const struct appearance *object)
 {
     json_t *line = json_object();
@@ -107,6 +126,10 @@ static json_t *finding_line(const struct finding *finding, const struct appearan
         add_edge(line, finding);
     }
     set_text(line, "via", finding->occasion.via);
+    set_optional_text(line, "evidence", evidence_name(finding->evidence));
+    if (finding->machine->has_peers) {
+        add_machine(line, finding);
+    }
     set_text(line, "position", position_text(finding->occasion.position).text);
     set_text(line, "time", time_text(finding->occasion.time).text);
 

@@ -1,10 +1,15 @@
 #include "cli/trace_question.h"
 
 #include "analyzers/diffusion/filter.h"
+#include "base/alloc.h"
 #include "cli/output.h"
 #include "cli/position.h"
 
+#include <stdlib.h>
 #include <string.h>
+
+/* In nanoseconds. It covers the time on the way too. */
+#define DEFAULT_MAX_SKEW 5000000000
 
 static struct error *too_many(void)
 {
@@ -36,6 +41,16 @@ static struct error *option_bound(const char *text, void *field)
     return option_position(text, &bound->target);
 }
 
+static struct error *option_duration(const char *text, void *field)
+{
+    struct error *error = option_bound(text, field);
+    if (!error && ((struct bound *)field)->target.kind == TARGET_ELAPSED) {
+        return NULL;
+    }
+    error_free(error);
+    return error_new(ERROR_USAGE, "'%s' is not a length of time, such as 30s or 2m", text);
+}
+
 static struct error *option_pid(const char *text, void *field)
 {
     struct pid_list *list = field;
@@ -58,7 +73,8 @@ const struct option_spec question_options[] = {
      .help = "follow its data forwards; may be repeated. WHAT is\n"
              "an absolute path or a glob in the guest,\n"
              "process:PID, process:NAME, object:ID, or\n"
-             "connection:ADDRESS:PORT, less either part",
+             "connection:ADDRESS:PORT, less either part.\n"
+             "REC:WHAT looks in one of several recordings",
      .takes_several = true},
     {"origin", "[LABEL=]WHAT", option_subject, FIELD(origins),
      .help = "follow its data backwards; may be repeated", .takes_several = true},
@@ -71,6 +87,8 @@ const struct option_spec question_options[] = {
     {"comm", "NAME", option_string_list, FIELD(commands), .help = "the same, by its name"},
     {"path", "PATH", option_guest_path, FIELD(paths),
      .help = "show only what concerns that file, directory or\nglob"},
+    {"max-skew", "TIME", option_duration, FIELD(max_skew),
+     .help = "how far the clocks of several recordings may\ndiffer (default: 5s)"},
     {0},
 };
 
@@ -84,11 +102,24 @@ static struct question question_of(const struct question_settings *settings)
         .subject_count = subjects->count,
         .declassifiers = settings->declassifiers.items,
         .declassifier_count = settings->declassifiers.count,
+        .max_skew =
+            settings->max_skew.is_given ? settings->max_skew.target.nanoseconds : DEFAULT_MAX_SKEW,
     };
 }
 
-struct error *question_check(const struct question_settings *settings)
+static bool is_same_everywhere(struct replay_target target)
 {
+    return target.kind == TARGET_END || target.kind == TARGET_UNIX_TIME;
+}
+
+struct error *question_check(const struct question_settings *settings, size_t machine_count)
+{
+    if (machine_count > 1 &&
+        !(is_same_everywhere(settings->at) && is_same_everywhere(settings->since.target) &&
+          is_same_everywhere(settings->until.target))) {
+        return error_new(ERROR_USAGE, "a position counts within one recording; with several, "
+                                      "--at, --since and --until take an ISO 8601 time");
+    }
     if (settings->secrets.count == 0 && settings->origins.count == 0) {
         return error_new(ERROR_USAGE,
                          "trace needs --secret PATH or --origin PATH, a file in the guest");
@@ -130,11 +161,41 @@ static struct error *resolve_first(struct collection *collection, struct replay_
     return error;
 }
 
-static struct error *make_filter(const struct question_settings *settings,
-                                 struct collection *collection, struct filter *filter)
+/* Of several machines, one may well begin after the end that is asked for. */
+static struct error *resolve_end(struct collection *collection, struct replay_target target,
+                                 bool has_peers, struct position *position)
 {
-    *filter = (struct filter){
-        .until = POSITION_END,
+    struct error *error = resolve_last(collection, target, position);
+    if (has_peers && position_equal(*position, (struct position){0})) {
+        error_free(error);
+        return NULL;
+    }
+    return error;
+}
+
+static struct error *find_period(const struct question_settings *settings,
+                                 struct collection *collection, bool has_peers,
+                                 struct period *period)
+{
+    *period = (struct period){.until = POSITION_END};
+    struct error *error = NULL;
+    if (settings->since.is_given) {
+        error = resolve_first(collection, settings->since.target, &period->since);
+    }
+    if (!error && settings->until.is_given) {
+        error = resolve_end(collection, settings->until.target, has_peers, &period->until);
+    }
+    if (!error && !has_peers && position_before(period->until, period->since)) {
+        output_note("no event lies between --since and --until");
+    }
+    return error;
+}
+
+static struct filter filter_of(const struct question_settings *settings,
+                               const struct period *periods)
+{
+    return (struct filter){
+        .periods = periods,
         .pids = settings->pids.items,
         .pid_count = settings->pids.count,
         .commands = settings->commands.items,
@@ -142,17 +203,20 @@ static struct error *make_filter(const struct question_settings *settings,
         .paths = settings->paths.items,
         .path_count = settings->paths.count,
     };
-    struct error *error = NULL;
-    if (settings->since.is_given) {
-        error = resolve_first(collection, settings->since.target, &filter->since);
+}
+
+static void note_doubts(const struct answer *answer)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < answer->object_count; i++) {
+        const struct holder *holder = answer->objects[i];
+        count += holder->transit.doubt && holder_leads_outside(answer, holder);
     }
-    if (!error && settings->until.is_given) {
-        error = resolve_last(collection, settings->until.target, &filter->until);
+    if (count > 0) {
+        output_note("the data of some sockets (%zu) was seen on another machine too, and could not "
+                    "be joined; the text form says why",
+                    count);
     }
-    if (!error && position_before(filter->until, filter->since)) {
-        output_note("no event lies between --since and --until");
-    }
-    return error;
 }
 
 static void note_silences(const struct question_settings *settings, const struct answer *answer)
@@ -174,23 +238,33 @@ static void note_silences(const struct question_settings *settings, const struct
     }
 }
 
-struct error *question_answer(const struct question_settings *settings, const char *recording,
-                              struct collection *collection, struct store *store,
-                              struct answer **answer)
+struct error *question_answer(const struct question_settings *settings,
+                              const struct traced_machines *machines, struct answer **answer)
 {
     struct question question = question_of(settings);
-    struct question_source source = {.store = store, .recording = recording};
-    struct filter filter;
-    struct error *error = resolve_last(collection, settings->at, &source.until);
-    if (!error) {
-        error = make_filter(settings, collection, &filter);
+    size_t count = machines->count;
+    struct question_source *sources = alloc_zeroed(count * sizeof(*sources));
+    struct period *periods = alloc_zeroed(count * sizeof(*periods));
+    struct error *error = NULL;
+    for (size_t i = 0; i < count && !error; i++) {
+        const struct traced_machine *machine = &machines->items[i];
+        sources[i].store = machine->store;
+        sources[i].recording = machine->recording;
+        error = resolve_end(machine->collection, settings->at, count > 1, &sources[i].until);
+        if (!error) {
+            error = find_period(settings, machine->collection, count > 1, &periods[i]);
+        }
     }
     if (!error) {
-        error = diffusion_ask(&question, &source, answer);
+        error = diffusion_ask(&question, sources, count, answer);
     }
     if (!error) {
         note_silences(settings, *answer);
+        note_doubts(*answer);
+        struct filter filter = filter_of(settings, periods);
         filter_apply(&filter, *answer);
     }
+    free(sources);
+    free(periods);
     return error;
 }

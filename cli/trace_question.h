@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analyzers/diffusion/diffusion.h"
-#include "cli/collection.h"
+#include "cli/trace_machines.h"
 
 struct subject_list {
     struct subject items[OPTION_MAX_REPEATS];
@@ -23,7 +23,7 @@ struct question_settings {
     struct bound {
         bool is_given;
         struct replay_target target;
-    } since, until;
+    } since, until, max_skew;
     struct pid_list pids;
     struct string_list commands;
     struct string_list paths;
@@ -32,10 +32,11 @@ struct question_settings {
 /* Into a struct question_settings. */
 extern const struct option_spec question_options[];
 
-/* Finds the mistakes that show without a recording. */
-struct error *question_check(const struct question_settings *settings) MUST_CHECK;
+/* Finds the mistakes that show without opening the recordings. */
+struct error *question_check(const struct question_settings *settings,
+                             size_t machine_count) MUST_CHECK;
 
-/* `store` is that of the filled `collection`. Notes on stderr what the answer leaves unsaid. */
-struct error *question_answer(const struct question_settings *settings, const char *recording,
-                              struct collection *collection, struct store *store,
+/* Notes on stderr what the answer leaves unsaid. */
+struct error *question_answer(const struct question_settings *settings,
+                              const struct traced_machines *machines,
                               struct answer **answer) MUST_CHECK;

@@ -23,6 +23,10 @@ static void print_passage(const struct answer *answer, const struct holder *hold
 {
     const struct appearance *latest = holder->latest;
     fputs(is_forwards(answer) ? "Left the machine " : "Came into the machine ", stdout);
+    if (holder->machine->has_peers) {
+        words_guest_text(holder->machine->name);
+        putchar(' ');
+    }
     if (*latest->facts.remote) {
         fputs(is_forwards(answer) ? "for " : "from ", stdout);
         words_guest_text(latest->facts.remote);
@@ -34,6 +38,30 @@ static void print_passage(const struct answer *answer, const struct holder *hold
            holder->bytes, plural(holder->bytes),
            holder->added->is_unfinished ? " and an unfinished transfer" : "");
     words_labels(answer, holder->labels);
+}
+
+static void print_transit(const struct answer *answer, const struct transit *transit)
+{
+    static const char *const reasons[] = {
+        [DOUBT_CLOCKS] = "at another time; if the clocks differed that much, raise --max-skew",
+        [DOUBT_SHORT] = "it is too short to tell by",
+        [DOUBT_REPLY] = "with another reply",
+        [DOUBT_SOCKET] = "no single socket there is known to have handled it",
+        [DOUBT_ORDER] = "it would have arrived before it was sent",
+        [DOUBT_AMBIGUOUS] = "more than one pairing fits",
+    };
+    if (transit->bytes == 0) {
+        return;
+    }
+    printf("  Of its %" PRIu64 " byte%s on the network, %" PRIu64
+           " are followed %s another recording.\n",
+           transit->bytes, plural(transit->bytes), transit->joined_bytes,
+           is_forwards(answer) ? "into" : "from");
+    if (transit->doubt) {
+        fputs("  Not joined: ", stdout);
+        words_guest_text(transit->candidate->name);
+        printf(" had the same payload, but %s.\n", reasons[transit->doubt]);
+    }
 }
 
 static void summarize_passages(const struct answer *answer)
@@ -52,6 +80,7 @@ static void summarize_passages(const struct answer *answer)
             if (has_chains) {
                 words_holder_chains(answer, holder);
             }
+            print_transit(answer, &holder->transit);
         }
     }
     size_t hidden = answer->outside_count - count;
@@ -123,8 +152,9 @@ static void print_summary(const struct answer *answer)
     if (answer->other_gap_count > 0) {
         printf("Gaps of processes that are not among the origins: %zu.\n", answer->other_gap_count);
     }
-    printf("\nEvents%s. To stop at one: replay REC --gdb ADDR --at POS, the second column.\n",
-           answer->is_filtered ? " that pass the filters" : "");
+    printf("\nEvents%s. To stop at one: replay REC --gdb ADDR --at POS, %s.\n",
+           answer->is_filtered ? " that pass the filters" : "",
+           answer->machine_count > 1 ? "the second and third columns" : "the second column");
 }
 
 static void print_findings(const struct answer *answer, bool explains)

@@ -70,9 +70,44 @@ static void print_object(const struct holder *holder, const struct appearance *a
     }
 }
 
-static void print_moment(const struct occasion *occasion)
+/* A position means nothing without its recording. */
+static void print_position(const struct finding *finding)
 {
-    printf("%s  %-14s ", time_text(occasion->time).text, position_text(occasion->position).text);
+    if (finding->machine->has_peers) {
+        words_guest_text(finding->machine->name);
+        putchar(' ');
+    }
+    printf("%-14s ", position_text(finding->occasion.position).text);
+}
+
+static void print_moment(const struct finding *finding)
+{
+    printf("%s  ", time_text(finding->occasion.time).text);
+    print_position(finding);
+}
+
+/* Names the holder's machine, unless the line began with that. */
+static void print_object_of(const struct finding *finding, const struct holder *holder,
+                            const struct appearance *appearance)
+{
+    print_object(holder, appearance);
+    if (holder && holder->machine != finding->machine) {
+        fputs(" on ", stdout);
+        words_guest_text(holder->machine->name);
+    }
+}
+
+static void print_evidence(const struct finding *finding)
+{
+    static const char *const phrases[] = {
+        [EVIDENCE_SEQUENCE] = "payload and TCP sequence number",
+        [EVIDENCE_ADDRESSES] = "payload, addresses and time",
+        [EVIDENCE_EXCHANGE] = "payload, reply and time",
+        [EVIDENCE_PAYLOAD] = "payload and time",
+    };
+    if (finding->evidence) {
+        printf(" [joined by %s]", phrases[finding->evidence]);
+    }
 }
 
 void words_labels(const struct answer *answer, label_set labels)
@@ -98,8 +133,9 @@ static void print_edge(const struct answer *answer, const struct finding *findin
     bool is_source = finding->object == finding->from;
     printf(", %sby %s %s ", finding->type == FINDING_DECLASSIFY ? "not followed " : "",
            finding->occasion.via, is_source ? "to" : "from");
-    print_object(is_source ? finding->to : finding->from,
-                 is_source ? finding->to_then : finding->from_then);
+    print_object_of(finding, is_source ? finding->to : finding->from,
+                    is_source ? finding->to_then : finding->from_then);
+    print_evidence(finding);
 }
 
 static void print_cause(const struct finding *finding)
@@ -126,13 +162,13 @@ static const char *gap_phrase(const struct answer *answer, const struct finding 
 
 void words_finding(const struct answer *answer, const struct finding *finding)
 {
-    print_moment(&finding->occasion);
+    print_moment(finding);
     printf("%-6s ", finding_name(finding->type));
     if (finding->type == FINDING_GAP) {
         fputs(gap_phrase(answer, finding), stdout);
     }
     if (finding->object) {
-        print_object(finding->object, finding->object_then);
+        print_object_of(finding, finding->object, finding->object_then);
     }
     if (finding->old_name) {
         fputs(", was ", stdout);
@@ -149,8 +185,8 @@ void words_finding(const struct answer *answer, const struct finding *finding)
 
 void words_holder(const struct answer *answer, const struct holder *holder)
 {
-    print_moment(&holder->added->occasion);
-    print_object(holder, holder->latest);
+    print_moment(holder->added);
+    print_object_of(holder->added, holder, holder->latest);
     print_edge(answer, holder->added);
     words_labels(answer, holder->labels);
     fputs(holder->added->is_unfinished ? " [unfinished]" : "", stdout);
@@ -165,8 +201,13 @@ void words_holder(const struct answer *answer, const struct holder *holder)
 static void print_step(const struct finding *step, const char *via, const struct holder *holder,
                        const struct appearance *appearance)
 {
-    printf("  %-14s %-16s ", position_text(step->occasion.position).text, via);
-    print_object(holder, appearance);
+    fputs("  ", stdout);
+    print_position(step);
+    printf("%-16s ", via);
+    print_object_of(step, holder, appearance);
+    if (holder == step->to) {
+        print_evidence(step);
+    }
     putchar('\n');
 }
 

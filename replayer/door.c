@@ -89,10 +89,24 @@ static void write_console(void *context, const uint8_t *bytes, size_t size)
     }
 }
 
+void replay_watch_frames(struct replay *replay, frame_watch_fn *watch, void *context)
+{
+    replay->watch_frame = watch;
+    replay->frame_watcher = context;
+}
+
+static void show_frame(struct replay *replay, bool is_sent, const uint8_t *frame, size_t size)
+{
+    if (replay->watch_frame && replay->mode == REPLAY_OBSERVED) {
+        replay->watch_frame(replay->frame_watcher, is_sent, frame, size);
+    }
+}
+
 static void send_frame(void *context, const uint8_t *frame, size_t size)
 {
     struct replay *replay = context;
     checks_add_frame(&replay->checks, frame, size);
+    show_frame(replay, true, frame, size);
 }
 
 static void submit_disk(void *context, const struct disk_request *request)
@@ -147,6 +161,7 @@ static struct error *input_frame(struct replay *replay, const struct event *even
     if (event->size > MACHINE_MAX_FRAME_SIZE || !machine_can_receive_frame(replay->machine)) {
         return replay_diverged(replay, "the network card has no room for the logged frame");
     }
+    show_frame(replay, false, batch_data(replay->batch, event), event->size);
     machine_input_frame(replay->machine, batch_data(replay->batch, event), event->size);
     return NULL;
 }

@@ -42,6 +42,13 @@ void replay_set_console(struct replay *replay, void (*write)(void *, const uint8
                         void *context);
 
 /*
+ * Shows `watch` each frame that the guest sends or receives; NULL ends that. A frame is sent in
+ * the middle of an instruction, where only the position's branch count and the time can be read.
+ */
+typedef void frame_watch_fn(void *context, bool is_sent, const uint8_t *frame, size_t size);
+void replay_watch_frames(struct replay *replay, frame_watch_fn *watch, void *context);
+
+/*
  * Runs forward, calling hooks, and succeeds at `target`, at the end of a complete recording, or
  * where a hook asked to stop. Otherwise the error's kind says how the replay ended: truncated,
  * diverged or damaged. The guest's state can be read afterwards in every case.

@@ -44,6 +44,8 @@ struct replay {
     struct hook_list hooks;
     struct timeline *timeline; /* NULL without checkpoints */
     enum replay_mode mode;
+    frame_watch_fn *watch_frame;
+    void *frame_watcher;
 
     const struct batch *batch; /* NULL between two */
     size_t next_event;

@@ -7,6 +7,7 @@
 
 #include "analyzers/diffusion/arena.h"
 #include "analyzers/events.h"
+#include "analyzers/network/matching.h"
 
 /* Bit `i` stands for `labels[i]` of the answer. */
 typedef uint64_t label_set;
@@ -20,11 +21,22 @@ enum question_direction {
 
 /* One recording. Positions count within it, and times are comparable between machines. */
 struct answer_machine {
+    size_t index; /* in the answer's machines */
     char *name;
     char *recording; /* the path, as `replay` takes it */
+    bool has_peers;  /* whether the answer has other machines */
     /* The first and the last event that the question covers. */
     struct occasion start;
     struct occasion end;
+};
+
+/* What became of all that a socket sent or received on the network, classified or not. */
+struct transit {
+    uint64_t bytes;
+    uint64_t joined_bytes; /* those that are followed to or from another machine */
+    /* The gravest reason for leaving some unjoined, and a machine that had the same payload. */
+    enum doubt doubt;
+    const struct answer_machine *candidate;
 };
 
 /* What an object was called at some moment. */
@@ -50,6 +62,7 @@ struct holder {
 
     /* Forwards, what transfers of classified data put in it; backwards, what they took from it. */
     uint64_t bytes;
+    struct transit transit; /* zero if there is one machine */
     /* False if a filter left it out, and it is here only because a chain or a finding needs it. */
     bool is_shown;
 
@@ -95,10 +108,11 @@ struct finding {
     const struct appearance *from_then;
     const struct appearance *to_then;
 
-    uint64_t bytes;       /* of all transfers along the edge, counted in its first finding */
-    const char *old_name; /* for a rename: the path, or the command of a process */
-    bool is_unfinished;   /* by a transfer that was still open at the end */
-    bool is_shown;        /* as for a holder */
+    uint64_t bytes;         /* of all transfers along the edge, counted in its first finding */
+    const char *old_name;   /* for a rename: the path, or the command of a process */
+    enum evidence evidence; /* for an edge between machines */
+    bool is_unfinished;     /* by a transfer that was still open at the end */
+    bool is_shown;          /* as for a holder */
 };
 
 struct answer {

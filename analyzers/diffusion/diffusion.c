@@ -1,6 +1,7 @@
 #include "analyzers/diffusion/diffusion.h"
 
 #include "analyzers/diffusion/findings.h"
+#include "analyzers/diffusion/fleet.h"
 #include "base/alloc.h"
 
 #include <stdlib.h>
@@ -9,8 +10,7 @@
 struct inquiry {
     const struct question *question;
     struct answer *answer;
-    struct timeline timeline;
-    struct catalog catalog;
+    struct fleet fleet;
 
     label_set label; /* of the subject that is being looked for */
     struct map seeds_by_place;
@@ -56,8 +56,8 @@ static void add_seed(void *context, node_index node, step_index since)
 {
     struct inquiry *inquiry = context;
     bool is_forwards = inquiry->question->direction == QUESTION_FORWARDS;
-    const uint32_t place[] = {node,
-                              is_forwards ? since : inquiry->timeline.nodes[node].last_inflow};
+    const uint32_t place[] = {node, is_forwards ? since
+                                                : inquiry->fleet.timeline->nodes[node].last_inflow};
     struct seed *seed = map_get(&inquiry->seeds_by_place, place, sizeof(place));
     if (!seed) {
         seed = arena_zeroed(&inquiry->seed_arena, sizeof(*seed));
@@ -70,12 +70,12 @@ static void add_seed(void *context, node_index node, step_index since)
 static struct error *find_seeds(struct inquiry *inquiry)
 {
     const struct question *question = inquiry->question;
-    struct subject_search search = {&inquiry->timeline, &inquiry->catalog, question->direction,
-                                    add_seed, inquiry};
+    struct subject_search search = {
+        .direction = question->direction, .match = add_seed, .context = inquiry};
     struct error *error = NULL;
     for (size_t i = 0; i < question->subject_count && !error; i++) {
         inquiry->label = label_bit(find_label(inquiry->answer, &question->subjects[i]));
-        error = subject_find(&search, &question->subjects[i]);
+        error = fleet_find(&inquiry->fleet, search, &question->subjects[i]);
     }
     return error;
 }
@@ -87,11 +87,13 @@ static void declassify_node(void *context, node_index node, step_index since)
 }
 
 static bool is_declassified_program(const struct question *question,
+                                    const struct answer_machine *machine,
                                     const struct object_facts *facts)
 {
     for (size_t i = 0; facts->kind == OBJECT_PROCESS && i < question->declassifier_count; i++) {
         const struct subject *subject = &question->declassifiers[i];
-        if (subject->kind == SUBJECT_COMMAND && actor_is_called(&facts->process, subject->name)) {
+        if (subject->kind == SUBJECT_COMMAND && subject_may_be_on(subject, machine) &&
+            actor_is_called(&facts->process, subject->name)) {
             return true;
         }
     }
@@ -101,7 +103,7 @@ static bool is_declassified_program(const struct question *question,
 /* What counts is whether the source is declassified as the flow opens. */
 static void mark_declassified_flows(struct inquiry *inquiry)
 {
-    struct timeline *timeline = &inquiry->timeline;
+    struct timeline *timeline = inquiry->fleet.timeline;
     bool *runs_program = alloc_zeroed((timeline->node_count + 1) * sizeof(bool));
     for (size_t i = 0; i < timeline->step_count; i++) {
         const struct step *step = &timeline->steps[i];
@@ -111,8 +113,10 @@ static void mark_declassified_flows(struct inquiry *inquiry)
             flow->is_declassified = runs_program[flow->source] || (from && from <= i);
         } else if (step->type == STEP_NOTE && timeline->notes[step->subject].appearance) {
             const struct note *note = &timeline->notes[step->subject];
+            const struct answer_machine *machine =
+                inquiry->answer->machines[timeline_machine(timeline, i)];
             runs_program[note->object] =
-                is_declassified_program(inquiry->question, &note->appearance->facts);
+                is_declassified_program(inquiry->question, machine, &note->appearance->facts);
         }
     }
     free(runs_program);
@@ -124,33 +128,20 @@ static struct error *declassify(struct inquiry *inquiry)
     if (question->declassifier_count == 0) {
         return NULL;
     }
-    inquiry->declassified_from = alloc_zeroed((inquiry->timeline.node_count + 1) * sizeof(size_t));
-    struct subject_search search = {&inquiry->timeline, &inquiry->catalog, QUESTION_FORWARDS,
-                                    declassify_node, inquiry};
+    inquiry->declassified_from =
+        alloc_zeroed((inquiry->fleet.timeline->node_count + 1) * sizeof(size_t));
+    struct subject_search search = {
+        .direction = QUESTION_FORWARDS, .match = declassify_node, .context = inquiry};
     for (size_t i = 0; i < question->declassifier_count; i++) {
         const struct subject *subject = &question->declassifiers[i];
         struct error *error =
-            subject->kind == SUBJECT_COMMAND ? NULL : subject_find(&search, subject);
+            subject->kind == SUBJECT_COMMAND ? NULL : fleet_find(&inquiry->fleet, search, subject);
         if (error) {
             return error_wrap(error, "nothing to declassify");
         }
     }
     mark_declassified_flows(inquiry);
     return NULL;
-}
-
-static void add_machine(struct answer *answer, const struct timeline *timeline,
-                        const char *recording)
-{
-    struct answer_machine *machine = arena_zeroed(&answer->arena, sizeof(*machine));
-    machine->recording = arena_string(&answer->arena, recording);
-    machine->name = arena_string(&answer->arena, basename(recording));
-    if (timeline->step_count > 0) {
-        machine->start = timeline_occasion(timeline, 0);
-        machine->end = timeline_occasion(timeline, timeline->step_count - 1);
-    }
-    answer->machines = arena_zeroed(&answer->arena, sizeof(struct answer_machine *));
-    answer->machines[answer->machine_count++] = machine;
 }
 
 static void follow_seeds(struct inquiry *inquiry)
@@ -162,53 +153,51 @@ static void follow_seeds(struct inquiry *inquiry)
         seeds[i] = *(const struct seed *)found[i];
     }
     struct crossings crossings =
-        propagate(&inquiry->timeline, inquiry->question->direction, seeds, count);
-    findings_build(inquiry->answer, &inquiry->timeline, &crossings);
+        propagate(inquiry->fleet.timeline, inquiry->question->direction, seeds, count);
+    findings_build(inquiry->answer, inquiry->fleet.timeline, &crossings);
     crossings_free(&crossings);
     free(seeds);
     free(found);
 }
 
-static struct error *inquire(struct inquiry *inquiry, const struct question_source *source)
+static void add_transits(struct answer *answer, const struct transit *transits)
 {
-    struct timeline *timeline = &inquiry->timeline;
-    struct error *error = store_play_names(source->store, catalog_sink(&inquiry->catalog));
+    for (size_t i = 0; transits && i < answer->object_count; i++) {
+        answer->objects[i]->transit = transits[answer->objects[i]->id];
+    }
+}
+
+static struct error *inquire(struct inquiry *inquiry, const struct question_source *sources,
+                             size_t count)
+{
+    struct error *error =
+        fleet_load(&inquiry->fleet, inquiry->question, sources, count, inquiry->answer);
     if (!error) {
-        error = store_play(source->store, source->until, timeline_sink(timeline));
+        error = find_seeds(inquiry);
     }
-    if (error) {
-        return error;
-    }
-    timeline_finish(timeline);
-    /* The answer points to the timeline's appearances, and outlives it. */
-    inquiry->answer->arena = timeline->arena;
-    timeline->arena = (struct arena){0};
-    add_machine(inquiry->answer, timeline, source->recording);
-    error = find_seeds(inquiry);
     if (!error) {
         error = declassify(inquiry);
     }
     if (!error) {
         follow_seeds(inquiry);
+        add_transits(inquiry->answer, inquiry->fleet.transits);
     }
     return error;
 }
 
-struct error *diffusion_ask(const struct question *question, const struct question_source *source,
-                            struct answer **answer)
+struct error *diffusion_ask(const struct question *question, const struct question_source *sources,
+                            size_t source_count, struct answer **answer)
 {
     struct inquiry inquiry = {
         .question = question,
         .answer = alloc_zeroed(sizeof(struct answer)),
-        .catalog.until = source->until,
     };
     inquiry.answer->direction = question->direction;
     struct error *error = diffusion_check(question);
     if (!error) {
-        error = inquire(&inquiry, source);
+        error = inquire(&inquiry, sources, source_count);
     }
-    timeline_free(&inquiry.timeline);
-    catalog_free(&inquiry.catalog);
+    fleet_free(&inquiry.fleet);
     map_free(&inquiry.seeds_by_place, NULL);
     arena_free(&inquiry.seed_arena);
     free(inquiry.declassified_from);

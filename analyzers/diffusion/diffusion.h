@@ -17,6 +17,7 @@ struct question {
     /* Objects that pass nothing on. A command means a process while it has that name. */
     const struct subject *declassifiers;
     size_t declassifier_count;
+    uint64_t max_skew; /* between the machines' clocks, in nanoseconds */
 };
 
 struct question_source {
@@ -28,6 +29,6 @@ struct question_source {
 /* Fails with ERROR_USAGE if there are too many labels. Needs no store. */
 struct error *diffusion_check(const struct question *question) MUST_CHECK;
 
-/* Fails if a subject or a declassified file never existed. */
-struct error *diffusion_ask(const struct question *question, const struct question_source *source,
-                            struct answer **answer) MUST_CHECK;
+/* Takes one source a machine. Fails if a subject or a declassified file never existed on any. */
+struct error *diffusion_ask(const struct question *question, const struct question_source *sources,
+                            size_t source_count, struct answer **answer) MUST_CHECK;

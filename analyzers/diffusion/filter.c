@@ -63,15 +63,15 @@ static bool file_passes(const struct filter *filter, const struct holder *holder
            (holder && path_passes(filter, holder->latest->path));
 }
 
-static bool time_passes(const struct filter *filter, const struct finding *finding)
+static bool time_passes(const struct period *period, const struct finding *finding)
 {
     struct position position = finding->occasion.position;
-    return !position_before(position, filter->since) && !position_before(filter->until, position);
+    return !position_before(position, period->since) && !position_before(period->until, position);
 }
 
 static bool finding_passes(const struct filter *filter, const struct finding *finding)
 {
-    return time_passes(filter, finding) &&
+    return time_passes(&filter->periods[finding->machine->index], finding) &&
            (actor_passes(filter, &finding->occasion.actor) ||
             process_passes(filter, finding->object_then) ||
             process_passes(filter, finding->from_then) ||

@@ -3,10 +3,14 @@
 
 #include "analyzers/diffusion/answer.h"
 
-/* A finding must pass every part. A list passes if it is empty or if any of its items matches. */
-struct filter {
+struct period {
     struct position since;
     struct position until;
+};
+
+/* A finding must pass every part. A list passes if it is empty or if any of its items matches. */
+struct filter {
+    const struct period *periods; /* by machine */
     const uint32_t *pids;
     size_t pid_count;
     const char *const *commands;

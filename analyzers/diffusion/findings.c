@@ -45,7 +45,7 @@ static struct finding *add_finding(struct builder *builder, enum finding_type ty
     *finding = (struct finding){
         .type = type,
         .index = answer->finding_count++,
-        .machine = answer->machines[0],
+        .machine = answer->machines[timeline_machine(builder->timeline, step)],
         .occasion = timeline_occasion(builder->timeline, step),
         .object = builder->holders[node],
         .object_then = builder->appearances[node],
@@ -127,6 +127,7 @@ static void describe_edge(struct builder *builder, const struct crossing *crossi
     bool is_followed = crossing->type != FINDING_DECLASSIFY;
     finding->from = is_followed || builder->is_forwards ? builder->holders[flow->source] : NULL;
     finding->to = is_followed || !builder->is_forwards ? builder->holders[flow->destination] : NULL;
+    finding->evidence = flow->evidence;
     finding->bytes = crossing->edge ? crossing->edge->bytes : 0;
 }
 
@@ -172,10 +173,11 @@ static void make_holders(struct builder *builder, const struct crossings *crossi
     for (size_t i = 0; i < crossings->count; i++) {
         const struct crossing *crossing = &crossings->items[i];
         if (crossing->type == FINDING_ADD) {
+            const struct node *node = &builder->timeline->nodes[crossing->node];
             struct holder holder = {
                 .id = crossing->node,
-                .machine = answer->machines[0],
-                .has_inflow = builder->timeline->nodes[crossing->node].has_inflow,
+                .machine = answer->machines[timeline_machine(builder->timeline, node->description)],
+                .has_inflow = node->has_inflow,
                 .is_shown = true,
                 .reasons =
                     arena_zeroed(&answer->arena, answer->label_count * sizeof(struct finding *)),

@@ -235,6 +235,10 @@ static void begin_flow(struct propagation *propagation, flow_index flow)
     add_open_flow(propagation, &near->outflows, flow);
     add_open_flow(propagation, &propagation->states[far].inflows, flow);
     anticipate(propagation, far, near->possible);
+    if (propagation->timeline->flows[flow].evidence) {
+        /* Later, what open flows have brought here would be reported at another machine's step. */
+        settle(propagation, near_end(propagation, flow));
+    }
     if (propagation->is_forwards && propagation->timeline->flows[flow].is_connection &&
         near->held) {
         take_effect(propagation, flow, 0);

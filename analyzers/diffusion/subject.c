@@ -21,12 +21,8 @@ static bool is_number(const char *text)
     return !text[length] && length <= MAX_NUMBER_LENGTH;
 }
 
-struct error *subject_parse(const char *text, struct subject *subject)
+static bool parse_name(const char *name, struct subject *subject)
 {
-    size_t length = strspn(text, LABEL_CHARACTERS);
-    bool has_label = length > 0 && text[length] == '=';
-    const char *name = has_label ? text + length + 1 : text;
-    *subject = (struct subject){.label = text, .label_length = has_label ? length : strlen(text)};
     if (*name == '/') {
         subject->kind = SUBJECT_PATH;
     } else if (take_prefix(&name, "process:")) {
@@ -36,14 +32,43 @@ struct error *subject_parse(const char *text, struct subject *subject)
     } else if (take_prefix(&name, "object:") && is_number(name)) {
         subject->kind = SUBJECT_OBJECT;
     } else {
-        return error_new(ERROR_USAGE,
-                         "'%s' is not an absolute path in the guest, process:PID, process:NAME, "
-                         "connection:ADDRESS or object:ID",
-                         text);
+        return false;
     }
     subject->name = name;
     subject->number = is_number(name) ? strtoull(name, NULL, 10) : 0;
-    return NULL;
+    return true;
+}
+
+struct error *subject_parse(const char *text, struct subject *subject)
+{
+    size_t length = strspn(text, LABEL_CHARACTERS);
+    bool has_label = length > 0 && text[length] == '=';
+    const char *name = has_label ? text + length + 1 : text;
+    *subject = (struct subject){.label = text, .label_length = has_label ? length : strlen(text)};
+    if (parse_name(name, subject)) {
+        return NULL;
+    }
+    const char *colon = strchr(name, ':');
+    if (colon && colon > name && parse_name(colon + 1, subject)) {
+        subject->machine = name;
+        subject->machine_length = colon - name;
+        return NULL;
+    }
+    return error_new(ERROR_USAGE,
+                     "'%s' is not an absolute path in the guest, process:PID, process:NAME, "
+                     "connection:ADDRESS or object:ID",
+                     text);
+}
+
+bool subject_may_be_on(const struct subject *subject, const struct answer_machine *machine)
+{
+    const char *const names[] = {machine->name, machine->recording};
+    bool is_named = !subject->machine;
+    for (size_t i = 0; i < ARRAY_SIZE(names) && !is_named; i++) {
+        is_named = strlen(names[i]) == subject->machine_length &&
+                   memcmp(names[i], subject->machine, subject->machine_length) == 0;
+    }
+    return is_named;
 }
 
 bool actor_is_called(const struct actor *actor, const char *name)

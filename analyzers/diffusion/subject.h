@@ -19,10 +19,16 @@ struct subject {
     uint64_t number;
     const char *label; /* not terminated */
     size_t label_length;
+    const char *machine; /* not terminated; NULL for any */
+    size_t machine_length;
 };
 
-/* Parses [LABEL=]SUBJECT. Without a label, the text is its own. Fails with ERROR_USAGE. */
+/* Parses [LABEL=][MACHINE:]SUBJECT. Without a label, the text is its own. Fails with ERROR_USAGE.
+ */
 struct error *subject_parse(const char *text, struct subject *subject) MUST_CHECK;
+
+/* Whether the subject names that machine, or none. */
+bool subject_may_be_on(const struct subject *subject, const struct answer_machine *machine);
 
 /* Whether a process has the name, or as much of it as a kernel keeps. */
 bool actor_is_called(const struct actor *actor, const char *name);

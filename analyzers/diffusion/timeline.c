@@ -204,6 +204,11 @@ struct occasion timeline_occasion(const struct timeline *timeline, step_index st
     return occasion;
 }
 
+size_t timeline_machine(const struct timeline *timeline, step_index step)
+{
+    return timeline->deeds[timeline->steps[step].deed]->machine;
+}
+
 size_t timeline_steps_until(const struct timeline *timeline, struct position position)
 {
     size_t low = 0;

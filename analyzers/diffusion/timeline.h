@@ -33,6 +33,7 @@ struct deed {
     struct actor actor;
     char via[OPERATION_SIZE];
     uint32_t index;
+    uint32_t machine;
 };
 
 struct flow {
@@ -46,6 +47,7 @@ struct flow {
     /* False if it was cancelled, or is a read that cannot have had consequences yet. */
     bool moves_data;
     bool is_declassified;
+    uint8_t evidence; /* an enum evidence, if it goes between machines */
 };
 
 /* An event that is not part of a flow. */
@@ -96,6 +98,9 @@ void timeline_finish(struct timeline *timeline);
 void timeline_free(struct timeline *timeline);
 
 struct occasion timeline_occasion(const struct timeline *timeline, step_index step);
+
+/* The index of the machine on which a step was taken. */
+size_t timeline_machine(const struct timeline *timeline, step_index step);
 
 /* How many steps lie at or before `position`, apart from the ending. */
 size_t timeline_steps_until(const struct timeline *timeline, struct position position);

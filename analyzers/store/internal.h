@@ -16,6 +16,7 @@ struct store {
     struct database database;
     struct writer *writer; /* until it is finished */
     struct player *player; /* from then on */
+    sqlite3_stmt *insert_message;
 };
 
 struct writer *writer_create(struct database *database);

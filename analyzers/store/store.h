@@ -6,6 +6,7 @@
 #pragma once
 
 #include "analyzers/events.h"
+#include "analyzers/network/message.h"
 #include "base/error.h"
 
 struct store;
@@ -27,6 +28,7 @@ void store_close(struct store *store);
 
 /* After a failure these do nothing, and store_finish() returns it. */
 struct event_sink store_sink(struct store *store);
+struct message_sink store_message_sink(struct store *store);
 void store_set_ending(struct store *store, const struct store_ending *ending);
 bool store_has_failed(const struct store *store);
 
@@ -53,6 +55,9 @@ struct error *store_play_names(struct store *store, struct event_sink sink) MUST
 /* Likewise all that is not the start or end of a flow, up to `until`. */
 struct error *store_play_objects(struct store *store, struct position until,
                                  struct event_sink sink) MUST_CHECK;
+
+/* The messages of the whole recording, in no particular order. */
+struct error *store_play_messages(struct store *store, struct message_sink sink) MUST_CHECK;
 
 /* Holds for all events up to some point, and for none after it. */
 typedef bool store_test_fn(const void *context, const struct occasion *occasion);

@@ -78,3 +78,14 @@ bool graph_is_root(const struct holder *holder)
 {
     return !graph_parent(holder);
 }
+
+const char *caption_operation(const struct finding *finding)
+{
+    static const char *const joins[] = {
+        [EVIDENCE_SEQUENCE] = "network (same sequence)",
+        [EVIDENCE_ADDRESSES] = "network (same addresses)",
+        [EVIDENCE_EXCHANGE] = "network (same exchange)",
+        [EVIDENCE_PAYLOAD] = "network (same payload)",
+    };
+    return finding->evidence ? joins[finding->evidence] : finding->occasion.via;
+}

@@ -19,3 +19,6 @@ const struct holder *graph_parent(const struct holder *holder);
 
 /* A secret or a target. */
 bool graph_is_root(const struct holder *holder);
+
+/* What an edge is labelled with: its operation, and between machines the evidence too. */
+const char *caption_operation(const struct finding *finding);

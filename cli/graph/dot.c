@@ -271,7 +271,7 @@ static void draw_arrows(struct drawing *drawing)
             arrow = alloc_copy(&wanted, sizeof(wanted));
             map_put(&by_ends, key, sizeof(key), arrow);
         }
-        count_operation(arrow, wanted.first->occasion.via);
+        count_operation(arrow, caption_operation(wanted.first));
     }
     void **arrows = map_values(&by_ends);
     qsort(arrows, by_ends.count, sizeof(*arrows), compare_arrows);

@@ -60,15 +60,6 @@ static json_t *shell_word(const char *path)
     return text;
 }
 
-static json_int_t machine_index(const struct answer *answer, const struct answer_machine *machine)
-{
-    json_int_t index = 0;
-    while (answer->machines[index] != machine) {
-        index++;
-    }
-    return index;
-}
-
 static json_t *label_indexes(label_set labels)
 {
     json_t *indexes = json_array();
@@ -139,7 +130,7 @@ static json_t *object_json(const struct answer *answer, const struct holder *hol
     caption_free(&caption);
     set(object, "id", json_integer((json_int_t)holder->id));
     set(object, "kind", json_string(object_kind_name(holder->latest->facts.kind)));
-    set(object, "machine", json_integer(machine_index(answer, holder->machine)));
+    set(object, "machine", json_integer((json_int_t)holder->machine->index));
     set(object, "labels", label_indexes(holder->labels));
     set(object, "reasons", reasons_for(holder, NULL));
     set(object, "parent", object_index(graph_parent(holder)));
@@ -182,13 +173,13 @@ static json_t *occasion_json(const struct occasion *occasion)
                      position_text(occasion->position).text);
 }
 
-static json_t *finding_json(const struct answer *answer, const struct finding *finding)
+static json_t *finding_json(const struct finding *finding)
 {
     json_t *object = occasion_json(&finding->occasion);
     set(object, "type", json_string(finding_name(finding->type)));
-    set(object, "via", text_of(finding->occasion.via));
+    set(object, "via", text_of(caption_operation(finding)));
     set(object, "actor", actor_json(&finding->occasion.actor));
-    set(object, "machine", json_integer(machine_index(answer, finding->machine)));
+    set(object, "machine", json_integer((json_int_t)finding->machine->index));
     set(object, "labels", label_indexes(finding->labels));
     set(object, "reasons", reasons_for(NULL, finding));
     set(object, "object", object_index(finding->object));
@@ -265,7 +256,7 @@ void page_data_print(const struct answer *answer, const char *ending)
     }
     fputs("],\"findings\":[", stdout);
     for (size_t i = 0; i < answer->finding_count; i++) {
-        print_item(i, finding_json(answer, answer->findings[i]));
+        print_item(i, finding_json(answer->findings[i]));
     }
     fputs("]}", stdout);
     folding_free(&folding);

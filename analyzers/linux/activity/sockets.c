@@ -275,8 +275,10 @@ static void on_udp_receive(struct activity *activity, const struct kernel_call *
         return;
     }
     const struct destination *sent = map_get(&activity->datagrams, &route, sizeof(route));
+    /* A datagram from another machine is joined to its receiver by the addresses noted here. */
+    object_id receiver = datagram_receiver(activity, call->arguments[0]);
     if (sent) {
-        stream_move(activity, sent->object, datagram_receiver(activity, call->arguments[0]));
+        stream_move(activity, sent->object, receiver);
     }
 }
 

@@ -19,6 +19,7 @@
 void story_tell(struct story *story, struct guest_event event)
 {
     event.occasion.position.branches = ++story->event_count;
+    event.occasion.time = story->time;
     struct event_sink sink = store_sink(story->store);
     sink.handle(sink.context, &event);
 }
@@ -88,7 +89,7 @@ struct error *story_ask(struct story *story, enum question_direction direction,
         story->is_finished = true;
     }
     struct question_source source = {story->store, "story", story->until};
-    struct error *error = diffusion_ask(&question, &source, answer);
+    struct error *error = diffusion_ask(&question, &source, 1, answer);
     free(words);
     return error;
 }

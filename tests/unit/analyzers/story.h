@@ -9,6 +9,7 @@
 struct story {
     struct store *store;
     uint64_t event_count;
+    uint64_t time; /* of the events to come */
     bool is_finished;
     /* Of the questions. */
     struct position until;

@@ -218,10 +218,9 @@ static void check_explanations(const struct world *world, const struct answer *a
 /* Shows one file from some moment on. Exactly what passes is shown, and chains stay whole. */
 static void check_filter(const struct world *world, struct answer *answer)
 {
-    struct filter filter = {.since = {world->last_moment - 10, 0},
-                            .until = POSITION_END,
-                            .paths = (const char *const[]){"/[c]"},
-                            .path_count = 1};
+    struct period period = {{world->last_moment - 10, 0}, POSITION_END};
+    struct filter filter = {
+        .periods = &period, .paths = (const char *const[]){"/[c]"}, .path_count = 1};
     size_t expected = 0;
     for (size_t i = 0; i < answer->finding_count; i++) {
         const struct finding *finding = answer->findings[i];
@@ -231,7 +230,7 @@ static void check_filter(const struct world *world, struct answer *answer)
         for (size_t end = 0; end < ARRAY_SIZE(ends); end++) {
             is_about_file |= ends[end] && ends[end]->path && strcmp(ends[end]->path, "/c") == 0;
         }
-        expected += is_about_file && finding->occasion.position.branches >= filter.since.branches;
+        expected += is_about_file && finding->occasion.position.branches >= period.since.branches;
     }
     filter_apply(&filter, answer);
     size_t shown = 0;
