@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define SYSCALL_ENTRY_SYMBOL "entry_SYSCALL_64"
+#define FIRST_IMAGE_SIZE (8 * MIB)
 #define MAX_IMAGE_SIZE (128 * MIB)
 #define MAX_BTF_SIZE (64 * MIB)
 #define MAX_LIST_LENGTH (1U << 20)
@@ -47,20 +48,35 @@ bool kernel_has_started(const struct replay *replay)
     return registers.syscall_entry != 0;
 }
 
-/* The system call entry is in the kernel's text, which its read-only data follows. */
-static struct error *load_symbols(struct kernel *kernel, const struct guest_registers *registers)
+/*
+ * The system call entry is in the kernel's text, which its read-only data follows. The tables lie
+ * early in that, so the image is copied only as far as it takes to find them.
+ */
+static struct error *parse_symbols(struct kernel *kernel, const struct guest_registers *registers)
 {
     gva_t start = page_start(registers->syscall_entry);
     uint8_t *image = alloc_zeroed(MAX_IMAGE_SIZE);
     size_t size = 0;
-    while (size < MAX_IMAGE_SIZE &&
-           replay_read_virtual(kernel->replay, registers->cr3, start + size, image + size,
-                               GUEST_PAGE_SIZE)) {
-        size += GUEST_PAGE_SIZE;
+    struct error *error = NULL;
+    for (size_t limit = FIRST_IMAGE_SIZE; limit <= MAX_IMAGE_SIZE; limit *= 2) {
+        while (size < limit && replay_read_virtual(kernel->replay, registers->cr3, start + size,
+                                                   image + size, GUEST_PAGE_SIZE)) {
+            size += GUEST_PAGE_SIZE;
+        }
+        error_free(error);
+        error = kallsyms_parse(image, size, SYSCALL_ENTRY_SYMBOL, registers->syscall_entry,
+                               &kernel->symbols);
+        if (!error || size < limit) {
+            break;
+        }
     }
-    struct error *error = kallsyms_parse(image, size, SYSCALL_ENTRY_SYMBOL,
-                                         registers->syscall_entry, &kernel->symbols);
     free(image);
+    return error;
+}
+
+static struct error *load_symbols(struct kernel *kernel, const struct guest_registers *registers)
+{
+    struct error *error = parse_symbols(kernel, registers);
     if (error) {
         return error;
     }
