@@ -53,7 +53,7 @@ static char *detail_of(const struct object_facts *facts)
     case OBJECT_TERMINAL:
         return alloc_string(is_output ? "output" : "input");
     default:
-        return alloc_string("shared memory or a queue");
+        return alloc_string(*facts->protocol ? facts->protocol : "shared memory");
     }
 }
 

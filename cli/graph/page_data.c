@@ -90,7 +90,7 @@ static json_t *end_of_life(const struct answer *answer, const struct holder *hol
         return NULL;
     }
     const struct occasion *end = &holder->destruction;
-    size_t low = 0;
+    size_t low = holder->removed ? holder->removed->index : 0;
     for (size_t high = answer->finding_count; low < high;) {
         size_t middle = low + (high - low) / 2;
         const struct occasion *then = &answer->findings[middle]->occasion;

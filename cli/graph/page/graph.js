@@ -71,9 +71,10 @@ function drawLink(link) {
   const { path, label } = route(link, graph.isDown);
   const text = link.isGap ? "" : operations(link.findings);
   const isInTree = isForwards ? link.to.parent === link.from : link.from.parent === link.to;
+  const isMain = isInTree || [link.from, link.to].some((node) => node.members[0]?.external);
   link.element = svg(
     "g",
-    { class: `link ${link.isGap ? "uncertain" : ""} ${isInTree ? "" : "further"}` },
+    { class: `link ${link.isGap ? "uncertain" : ""} ${isMain ? "" : "further"}` },
     svg("path", { d: path, "marker-end": "url(#arrow)" }),
     svg("text", label, text),
   );
