@@ -10,7 +10,8 @@ bool holder_leads_outside(const struct answer *answer, const struct holder *hold
     if (answer->direction == QUESTION_FORWARDS) {
         return facts->leaves_machine;
     }
-    return facts->direction == DIRECTION_IN && !holder->has_inflow;
+    /* A disk has directions too, and is part of the machine. */
+    return facts->direction == DIRECTION_IN && facts->kind != OBJECT_FILE && !holder->has_inflow;
 }
 
 const struct finding *holder_reason(const struct holder *holder, size_t label)
