@@ -23,6 +23,8 @@ LONG_FILES = {
     "test_resume",
     "test_trace_channels",
     "test_trace_graphs",
+    "test_trace_machines",
+    "test_trace_programs",
     "test_trace_store",
 }
 
