@@ -126,7 +126,7 @@ def test_secret_that_never_existed_is_an_error(leak):
         ((), USAGE, "needs --secret"),
         (("--secret", "secret.txt"), USAGE, "not an absolute path"),
         ((*SECRET, "--list", "all"), USAGE, "history"),
-        ((*SECRET, "--format", "svg"), FAILED, "does not have svg"),
+        ((*SECRET, "--format", "png"), USAGE, "html"),
         ((*SECRET, "--origin", "/tmp/first"), USAGE, "opposite questions"),
         ((*SECRET, "--at", "1000"), FAILED, "no Linux kernel had started"),
     ],
