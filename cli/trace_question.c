@@ -207,11 +207,7 @@ static struct filter filter_of(const struct question_settings *settings,
 
 static void note_doubts(const struct answer *answer)
 {
-    size_t count = 0;
-    for (size_t i = 0; i < answer->object_count; i++) {
-        const struct holder *holder = answer->objects[i];
-        count += holder->transit.doubt && holder_leads_outside(answer, holder);
-    }
+    size_t count = answer_count_doubts(answer);
     if (count > 0) {
         output_note("the data of some sockets (%zu) was seen on another machine too, and could not "
                     "be joined; the text form says why",

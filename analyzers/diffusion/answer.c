@@ -14,6 +14,16 @@ bool holder_leads_outside(const struct answer *answer, const struct holder *hold
     return facts->direction == DIRECTION_IN && facts->kind != OBJECT_FILE && !holder->has_inflow;
 }
 
+size_t answer_count_doubts(const struct answer *answer)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < answer->object_count; i++) {
+        const struct holder *holder = answer->objects[i];
+        count += holder->transit.doubt && holder_leads_outside(answer, holder);
+    }
+    return count;
+}
+
 const struct finding *holder_reason(const struct holder *holder, size_t label)
 {
     return holder->labels & label_bit(label) ? holder->reasons[label] : NULL;

@@ -162,6 +162,9 @@ static inline size_t first_label(label_set labels)
 /* Whether data left the machine by it, or backwards came into the machine. */
 bool holder_leads_outside(const struct answer *answer, const struct holder *holder);
 
+/* How many ways out or in have data that another machine had too, and that could not be joined. */
+size_t answer_count_doubts(const struct answer *answer);
+
 /* The finding that gave `holder` the label, or NULL if it has not got it. */
 const struct finding *holder_reason(const struct holder *holder, size_t label);
 

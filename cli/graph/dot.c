@@ -301,6 +301,10 @@ static void draw_heading(struct drawing *drawing, const char *ending)
     if (answer->other_gap_count > 0) {
         buffer_append_format(out, "Gaps of other processes: %zu\\n", answer->other_gap_count);
     }
+    size_t doubts = answer_count_doubts(answer);
+    if (doubts > 0) {
+        buffer_append_format(out, "Sockets that could not be joined: %zu\\n", doubts);
+    }
     if (ending) {
         append_raw_line(out, "The trace stops early:\\n", ending);
     }

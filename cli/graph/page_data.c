@@ -91,6 +91,10 @@ static json_t *end_of_life(const struct answer *answer, const struct holder *hol
     }
     const struct occasion *end = &holder->destruction;
     size_t low = holder->removed ? holder->removed->index : 0;
+    if (holder->removed && position_equal(holder->removed->occasion.position, end->position)) {
+        return json_integer((json_int_t)low);
+    }
+    /* It outlived its last name. Among several machines, this is only as exact as their clocks. */
     for (size_t high = answer->finding_count; low < high;) {
         size_t middle = low + (high - low) / 2;
         const struct occasion *then = &answer->findings[middle]->occasion;
@@ -216,6 +220,7 @@ static json_t *question_json(const struct answer *answer, const char *ending)
     set(question, "program", shell_word(program_invocation_name));
     set(question, "filtered", flag(answer->is_filtered));
     set(question, "otherGaps", json_integer((json_int_t)answer->other_gap_count));
+    set(question, "doubts", json_integer((json_int_t)answer_count_doubts(answer)));
     set(question, "ending", text_of(ending));
     return question;
 }

@@ -260,6 +260,8 @@ def test_two_receivers_that_fit_are_reported_and_neither_is_chosen(pair, unrelat
     events = jsonl("trace", *pair.paths, unrelated, *PATIENT, *SECRET)
     assert results(events) == pair.truth - {("b.rec", "/tmp/stored")}
     assert ways_out(events)[7001]["doubt"] == "ambiguous"
+    graph = recount("trace", *pair.paths, unrelated, *PATIENT, *SECRET, "--format", "dot")
+    assert b"could not be joined" in graph.stdout
 
 
 @pytest.mark.parametrize("form", ["dot", "svg", "prov", "html"])

@@ -1,6 +1,6 @@
 // Panning and zooming the graph, by pointer and by keyboard.
 
-const ZOOM = { least: 0.02, readable: 0.55, natural: 1, most: 2.5, step: 1.3, wheel: 0.002 };
+const ZOOM = { least: 0.02, readable: 0.5, natural: 1, most: 2.5, step: 1.3, wheel: 0.002 };
 const MARGIN = 44;
 const PAN_STEP = 60;
 const DRAG_THRESHOLD = 4;

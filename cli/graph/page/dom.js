@@ -66,12 +66,12 @@ const counted = (count, one, many = `${one}s`) => `${number(count)} ${count === 
 const clock = (time) => time.slice(11, -1);
 const dateAndTime = (time) => `${time.slice(0, 10)} ${clock(time)} UTC`;
 
-// Keeps more of the end, where a path has its file's name.
-function elide(text, length) {
+// Keeps `head` characters of the start. By default that favours the end, where a file's name is.
+function elide(text, length, head = Math.floor(length / 3)) {
   const characters = [...text];
   if (characters.length <= length) {
     return text;
   }
-  const head = Math.floor(length / 3);
-  return [...characters.slice(0, head), "…", ...characters.slice(head + 1 - length)].join("");
+  characters.splice(head, characters.length - length + 1, "…");
+  return characters.join("");
 }

@@ -117,7 +117,7 @@ function shadeNode(node, chainNodes) {
   const { title, detail } = captionOf(node);
   node.parts.tip.textContent = `${title}\n${detail}`;
   node.parts.title.textContent = elide(title, TITLE_LENGTH);
-  node.parts.detail.textContent = elide(detail, DETAIL_LENGTH);
+  node.parts.detail.textContent = elide(detail, DETAIL_LENGTH, DETAIL_LENGTH - 1);
   if (node.fold) {
     node.parts.count.textContent = `×${number(matching.length)}`;
   }

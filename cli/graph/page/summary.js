@@ -32,6 +32,9 @@ function caveats() {
   return [
     gaps.length > 0 && `The trace has ${counted(gaps.length, "gap")}, and may be incomplete.`,
     question.otherGaps > 0 && `Other processes have ${counted(question.otherGaps, "gap")}.`,
+    question.doubts > 0 &&
+      `Another machine had the data of ${counted(question.doubts, "socket")} too, ` +
+        "which could not be joined; the text report says why.",
     question.filtered && "The command's filters left some findings out.",
     question.ending && `The trace stops early: ${question.ending}.`,
   ].filter(Boolean);

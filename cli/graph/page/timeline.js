@@ -28,7 +28,8 @@ function drawMoment() {
   const finding = findings[state.time];
   const latest = machines.map((machine) => machine.end.time).sort().at(-1);
   const when = dateAndTime(finding?.time ?? latest);
-  const where = finding ? `position ${finding.position} · ${finding.via}` : "end of the trace";
+  const note = machines.length > 1 ? finding?.machine.name : finding?.via;
+  const where = finding ? `position ${finding.position} · ${note}` : "end of the trace";
   replace(byId("moment"), html("b", {}, when), html("span", {}, where));
   byId("slider").value = stop;
   byId("slider").setAttribute("aria-valuetext", `${when}, ${where}`);
