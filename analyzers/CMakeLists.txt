@@ -17,6 +17,7 @@ recount_layer(analyzers
   diffusion/answer.c
   diffusion/arena.c
   diffusion/catalog.c
+  diffusion/declassification.c
   diffusion/diffusion.c
   diffusion/filter.c
   diffusion/findings.c

@@ -18,6 +18,10 @@ typedef uint64_t flow_id;
 
 #define NO_OBJECT 0
 
+/* The operations of a transfer from each file that a process begins to run, and from its parent. */
+#define VIA_EXECUTION "execve"
+#define VIA_FORK "fork"
+
 enum object_kind {
     OBJECT_PROCESS,
     OBJECT_FILE,
@@ -45,7 +49,8 @@ struct actor {
 struct object_facts {
     enum object_kind kind;
     enum direction direction;
-    bool leaves_machine;
+    /* What goes out of it leaves the machine, or some of what comes in is from outside. */
+    bool is_external;
     struct actor process;
     uint64_t inode;
     uint32_t device_major;
@@ -76,6 +81,8 @@ enum event_type {
     EVENT_NAME,
     /* `path` is a symbolic link to `target`. */
     EVENT_SYMLINK,
+    /* Below `path` there may be files that no event names. `target` says why. */
+    EVENT_UNLISTED,
 
     /* `flow` may move data from `source` to `object` at any time until it ends. */
     EVENT_TRANSFER,

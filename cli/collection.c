@@ -183,7 +183,7 @@ static struct error *fill_by_replay(struct collection *collection)
     struct progress progress;
     progress_start(&progress, replay, "tracing");
     struct error *ending = replay_run(replay, (struct replay_target){.kind = TARGET_END});
-    activity_list_disks(activity);
+    activity_finish(activity);
     traffic_finish(traffic);
     progress_clear(&progress);
     bool has_events = activity_has_found_kernel(activity);

@@ -61,7 +61,7 @@ static void add_facts(json_t *line, const struct appearance *appearance)
     if (facts->direction != DIRECTION_NONE) {
         set_text(line, "direction", facts->direction == DIRECTION_IN ? "in" : "out");
     }
-    set_flag(line, "external", facts->leaves_machine);
+    set_flag(line, "external", facts->is_external && facts->direction == DIRECTION_OUT);
 }
 
 static json_t *label_names(const struct answer *answer, label_set labels)

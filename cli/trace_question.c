@@ -79,7 +79,8 @@ const struct option_spec question_options[] = {
     {"origin", "[LABEL=]WHAT", option_subject, FIELD(origins),
      .help = "follow its data backwards; may be repeated", .takes_several = true},
     {"declassify", "WHAT", option_declassifier, FIELD(declassifiers),
-     .help = "a file, or a program's name, that passes nothing\non; may be repeated"},
+     .help = "a file or a program that passes nothing on, by its\npath or command name; may be "
+             "repeated"},
     {"at", "POS", option_position, FIELD(at), .help = "trace up to there\n" POSITION_HELP},
     {"since", "POS", option_bound, FIELD(since), .help = "show only what happened from then on"},
     {"until", "POS", option_bound, FIELD(until), .help = "show only what happened up to then"},
@@ -229,8 +230,8 @@ static void note_silences(const struct question_settings *settings, const struct
         }
     }
     if (settings->declassifiers.count > 0 && !has_stopped) {
-        output_note("--declassify stopped nothing; it takes a program by its name, such as gpg, "
-                    "and a file by its path");
+        output_note("--declassify stopped nothing; it takes a file by its path, and a program "
+                    "by the path or the name that it was run under");
     }
 }
 

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 void words_guest_text(const char *text)
 {
@@ -45,6 +46,14 @@ static void print_socket(const struct holder *holder, const struct object_facts 
     words_guest_text(*facts->remote ? facts->remote : "*");
 }
 
+static const char *noun_for(const struct object_facts *facts)
+{
+    if (facts->kind == OBJECT_IPC) {
+        return strcmp(facts->protocol, "queue") == 0 ? "message queue" : "shared memory";
+    }
+    return facts->kind == OBJECT_FILE && facts->direction ? "disk" : object_kind_name(facts->kind);
+}
+
 static void print_object(const struct holder *holder, const struct appearance *appearance)
 {
     const struct object_facts *facts = &appearance->facts;
@@ -56,12 +65,12 @@ static void print_object(const struct holder *holder, const struct appearance *a
         print_socket(holder, facts);
         return;
     }
-    fputs(facts->kind == OBJECT_IPC ? "shared memory" : object_kind_name(facts->kind), stdout);
+    fputs(noun_for(facts), stdout);
     if (appearance->path) {
         putchar(' ');
         words_guest_text(appearance->path);
     }
-    if (facts->kind == OBJECT_TERMINAL) {
+    if (facts->direction) {
         fputs(facts->direction == DIRECTION_IN ? " (input)" : " (output)", stdout);
     } else if (facts->kind == OBJECT_IPC) {
         print_number(holder);

@@ -7,11 +7,8 @@
 bool holder_leads_outside(const struct answer *answer, const struct holder *holder)
 {
     const struct object_facts *facts = &holder->latest->facts;
-    if (answer->direction == QUESTION_FORWARDS) {
-        return facts->leaves_machine;
-    }
-    /* A disk has directions too, and is part of the machine. */
-    return facts->direction == DIRECTION_IN && facts->kind != OBJECT_FILE && !holder->has_inflow;
+    bool is_forwards = answer->direction == QUESTION_FORWARDS;
+    return facts->is_external && facts->direction == (is_forwards ? DIRECTION_OUT : DIRECTION_IN);
 }
 
 size_t answer_count_doubts(const struct answer *answer)

@@ -55,7 +55,6 @@ struct holder {
     /* Its FINDING_ADD, and its FINDING_REMOVE or NULL. */
     const struct finding *added;
     const struct finding *removed;
-    bool has_inflow; /* within the machine, classified or not */
     bool is_unlinked;
     bool is_destroyed;
     struct occasion destruction;

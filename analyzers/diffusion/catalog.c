@@ -31,6 +31,7 @@ struct entry {
     const struct meaning *last;
     struct entry *first_child;
     struct entry *next_sibling;
+    char *why_unlisted; /* if there may be unknown files below it */
 };
 
 struct search {
@@ -40,6 +41,7 @@ struct search {
     void *context;
     size_t links_followed;
     bool has_matched;
+    const struct entry *unlisted; /* the last such directory on the way */
 };
 
 /* One way through a pattern. */
@@ -97,6 +99,11 @@ static void add_name(void *context, const struct guest_event *event)
 {
     struct catalog *catalog = context;
     struct entry *entry = make_entry(catalog, event->path, strlen(event->path));
+    if (event->type == EVENT_UNLISTED) {
+        free(entry->why_unlisted);
+        entry->why_unlisted = alloc_string(event->target);
+        return;
+    }
     const struct meaning *meaning = make_meaning(catalog, entry, event);
     if (!entry->last || !position_before(catalog->until, event->occasion.position)) {
         entry->last = meaning;
@@ -124,8 +131,16 @@ static bool is_wanted(const struct search *search, const struct entry *entry,
     return !search->wants_last || meaning == entry->last;
 }
 
+static void pass_through(struct search *search, const struct entry *directory)
+{
+    if (directory && directory->why_unlisted) {
+        search->unlisted = directory;
+    }
+}
+
 static void match_tree(struct search *search, const struct entry *entry, struct position since)
 {
+    pass_through(search, entry);
     for (const struct meaning *meaning = entry->meanings; meaning; meaning = meaning->next) {
         if (!meaning->target && is_wanted(search, entry, meaning)) {
             search->has_matched = true;
@@ -174,8 +189,9 @@ static void visit_matches(struct search *search, const char *directory, const ch
 static void walk(struct search *search, const char *directory, struct route route)
 {
     route.rest += strspn(route.rest, "/");
+    const struct entry *entry = find_entry(search, directory);
+    pass_through(search, entry);
     if (!*route.rest) {
-        const struct entry *entry = find_entry(search, directory);
         if (entry) {
             match_tree(search, entry, route.since);
         }
@@ -206,8 +222,21 @@ static void walk(struct search *search, const char *directory, struct route rout
     free(name);
 }
 
-static struct error *explain_absence(const struct catalog *catalog, const char *pattern)
+static char *describe_absence(const struct entry *unlisted, const char *pattern)
 {
+    const char *relation = strpbrk(pattern, WILDCARDS) ? "that matches" : "at or below";
+    if (!unlisted) {
+        return alloc_format("the guest never had a regular file %s %s", relation, pattern);
+    }
+    return alloc_format("the guest never touched a regular file %s %s, but may have had one: %s "
+                        "cannot be listed (%s)",
+                        relation, pattern, *unlisted->path ? unlisted->path : "/",
+                        unlisted->why_unlisted);
+}
+
+static struct error *explain_absence(const struct search *search, const char *pattern)
+{
+    const struct catalog *catalog = search->catalog;
     size_t length = strlen(pattern);
     while (length > 1 && pattern[length - 1] == '/') {
         length--;
@@ -222,9 +251,9 @@ static struct error *explain_absence(const struct catalog *catalog, const char *
         }
     }
     char *hint = suggestions_text(&suggestions);
-    struct error *error =
-        error_new(ERROR_FAILED, "the guest never had a regular file %s %s%s",
-                  strpbrk(pattern, WILDCARDS) ? "that matches" : "at or below", pattern, hint);
+    char *absence = describe_absence(search->unlisted, pattern);
+    struct error *error = error_new(ERROR_FAILED, "%s%s", absence, hint);
+    free(absence);
     free(hint);
     free(entries);
     free(wanted);
@@ -241,7 +270,7 @@ struct error *catalog_find(const struct catalog *catalog, const char *pattern, b
         return error_new(ERROR_FAILED,
                          "%s leads through too many symbolic links; name the file itself", pattern);
     }
-    return search.has_matched ? NULL : explain_absence(catalog, pattern);
+    return search.has_matched ? NULL : explain_absence(&search, pattern);
 }
 
 static void free_meaning(void *value)
@@ -255,6 +284,7 @@ static void free_entry(void *value)
 {
     struct entry *entry = value;
     free(entry->path);
+    free(entry->why_unlisted);
     free(entry);
 }
 

@@ -1,5 +1,6 @@
 #include "analyzers/diffusion/diffusion.h"
 
+#include "analyzers/diffusion/declassification.h"
 #include "analyzers/diffusion/findings.h"
 #include "analyzers/diffusion/fleet.h"
 #include "base/alloc.h"
@@ -15,8 +16,6 @@ struct inquiry {
     label_set label; /* of the subject that is being looked for */
     struct map seeds_by_place;
     struct arena seed_arena;
-    /* By node: one more than the step from which it is declassified, or 0. */
-    size_t *declassified_from;
 };
 
 /* Returns MAX_LABELS if there is no room for a new one. */
@@ -80,70 +79,6 @@ static struct error *find_seeds(struct inquiry *inquiry)
     return error;
 }
 
-static void declassify_node(void *context, node_index node, step_index since)
-{
-    size_t *from = &((struct inquiry *)context)->declassified_from[node];
-    *from = *from ? min_u64(*from, since + 1) : since + 1;
-}
-
-static bool is_declassified_program(const struct question *question,
-                                    const struct answer_machine *machine,
-                                    const struct object_facts *facts)
-{
-    for (size_t i = 0; facts->kind == OBJECT_PROCESS && i < question->declassifier_count; i++) {
-        const struct subject *subject = &question->declassifiers[i];
-        if (subject->kind == SUBJECT_COMMAND && subject_may_be_on(subject, machine) &&
-            actor_is_called(&facts->process, subject->name)) {
-            return true;
-        }
-    }
-    return false;
-}
-
-/* What counts is whether the source is declassified as the flow opens. */
-static void mark_declassified_flows(struct inquiry *inquiry)
-{
-    struct timeline *timeline = inquiry->fleet.timeline;
-    bool *runs_program = alloc_zeroed((timeline->node_count + 1) * sizeof(bool));
-    for (size_t i = 0; i < timeline->step_count; i++) {
-        const struct step *step = &timeline->steps[i];
-        if (step->type == STEP_OPEN) {
-            struct flow *flow = &timeline->flows[step->subject];
-            size_t from = inquiry->declassified_from[flow->source];
-            flow->is_declassified = runs_program[flow->source] || (from && from <= i);
-        } else if (step->type == STEP_NOTE && timeline->notes[step->subject].appearance) {
-            const struct note *note = &timeline->notes[step->subject];
-            const struct answer_machine *machine =
-                inquiry->answer->machines[timeline_machine(timeline, i)];
-            runs_program[note->object] =
-                is_declassified_program(inquiry->question, machine, &note->appearance->facts);
-        }
-    }
-    free(runs_program);
-}
-
-static struct error *declassify(struct inquiry *inquiry)
-{
-    const struct question *question = inquiry->question;
-    if (question->declassifier_count == 0) {
-        return NULL;
-    }
-    inquiry->declassified_from =
-        alloc_zeroed((inquiry->fleet.timeline->node_count + 1) * sizeof(size_t));
-    struct subject_search search = {
-        .direction = QUESTION_FORWARDS, .match = declassify_node, .context = inquiry};
-    for (size_t i = 0; i < question->declassifier_count; i++) {
-        const struct subject *subject = &question->declassifiers[i];
-        struct error *error =
-            subject->kind == SUBJECT_COMMAND ? NULL : fleet_find(&inquiry->fleet, search, subject);
-        if (error) {
-            return error_wrap(error, "nothing to declassify");
-        }
-    }
-    mark_declassified_flows(inquiry);
-    return NULL;
-}
-
 static void follow_seeds(struct inquiry *inquiry)
 {
     size_t count = inquiry->seeds_by_place.count;
@@ -176,7 +111,7 @@ static struct error *inquire(struct inquiry *inquiry, const struct question_sour
         error = find_seeds(inquiry);
     }
     if (!error) {
-        error = declassify(inquiry);
+        error = declassification_apply(inquiry->question, &inquiry->fleet);
     }
     if (!error) {
         follow_seeds(inquiry);
@@ -200,7 +135,6 @@ struct error *diffusion_ask(const struct question *question, const struct questi
     fleet_free(&inquiry.fleet);
     map_free(&inquiry.seeds_by_place, NULL);
     arena_free(&inquiry.seed_arena);
-    free(inquiry.declassified_from);
     if (error) {
         answer_destroy(inquiry.answer);
     }

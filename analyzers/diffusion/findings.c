@@ -177,7 +177,6 @@ static void make_holders(struct builder *builder, const struct crossings *crossi
             struct holder holder = {
                 .id = crossing->node,
                 .machine = answer->machines[timeline_machine(builder->timeline, node->description)],
-                .has_inflow = node->has_inflow,
                 .is_shown = true,
                 .reasons =
                     arena_zeroed(&answer->arena, answer->label_count * sizeof(struct finding *)),

@@ -95,6 +95,7 @@ static bool fits(const struct subject_search *search, const struct subject *subj
 {
     const struct object_facts *facts = &note->appearance->facts;
     bool faces_right_way =
+        facts->kind == OBJECT_FILE ||
         facts->direction != (search->direction == QUESTION_FORWARDS ? DIRECTION_OUT : DIRECTION_IN);
     switch (subject->kind) {
     case SUBJECT_PATH:
@@ -126,7 +127,8 @@ static bool find_described(const struct subject_search *search, const struct sub
             continue;
         }
         last = note;
-        if (!wants_last) {
+        /* A disk is two files at once. */
+        if (!wants_last || note->appearance->facts.kind == OBJECT_FILE) {
             /* A socket learns its addresses late, and a process takes a name at a moment. */
             step_index first = search->timeline->nodes[note->object].description;
             search->match(search->context, note->object,

@@ -112,7 +112,6 @@ static void close_flow(struct timeline *timeline, flow_index index, const struct
     flow->closing = add_step(timeline, STEP_CLOSE, index, occasion);
     timeline->nodes[flow->source].last_outflow = flow->closing;
     timeline->nodes[flow->destination].last_inflow = flow->closing;
-    timeline->nodes[flow->destination].has_inflow = true;
 }
 
 static void end_flow(struct timeline *timeline, const struct guest_event *event)
@@ -149,6 +148,8 @@ static void handle_event(void *context, const struct guest_event *event)
         if (event->is_new) {
             add_note(timeline, event);
         }
+        break;
+    case EVENT_UNLISTED:
         break;
     case EVENT_UNLINK:
     case EVENT_DESTROY:

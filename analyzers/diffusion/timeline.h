@@ -61,7 +61,6 @@ struct note {
 
 struct node {
     const struct appearance *first; /* NULL if no such object was described */
-    bool has_inflow;
     step_index description;
     /* The last steps at which data may have come and gone, or else the description. */
     step_index last_inflow;

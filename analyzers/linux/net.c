@@ -18,6 +18,9 @@ enum net_protocol net_protocol_of(const struct kernel *kernel, gva_t sock)
     if (family == AF_UNIX) {
         return type == SOCK_DGRAM ? NET_UNIX_DATAGRAM : NET_UNIX_STREAM;
     }
+    if (family == AF_NETLINK || family == AF_ALG) {
+        return NET_KERNEL;
+    }
     if (family != AF_INET && family != AF_INET6) {
         return family == AF_PACKET || family == AF_XDP ? NET_RAW : NET_OTHER;
     }

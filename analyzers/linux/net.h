@@ -11,7 +11,8 @@ enum net_protocol {
     NET_UDP,
     NET_UNIX_STREAM, /* with SOCK_SEQPACKET: all that have one peer for life */
     NET_UNIX_DATAGRAM,
-    NET_RAW, /* sees the packets of other sockets */
+    NET_RAW,    /* sees the packets of other sockets */
+    NET_KERNEL, /* talks to the kernel, as netlink does */
     NET_OTHER,
 };
 

@@ -267,7 +267,8 @@ struct error *store_play_names(struct store *store, struct event_sink sink)
 {
     return play_selection(
         store,
-        "SELECT * FROM events WHERE number < ? AND type IN ('name', 'symlink') ORDER BY number",
+        "SELECT * FROM events WHERE number < ? AND type IN ('name', 'symlink', 'unlisted')"
+        " ORDER BY number",
         store->player->event_count, sink);
 }
 

@@ -58,7 +58,7 @@ enum action_column {
 static const char *const type_names[] = {
     [EVENT_DESCRIBE] = "describe", [EVENT_RENAME] = "rename", [EVENT_UNLINK] = "unlink",
     [EVENT_DESTROY] = "destroy",   [EVENT_NAME] = "name",     [EVENT_SYMLINK] = "symlink",
-    [EVENT_GAP] = "gap",
+    [EVENT_UNLISTED] = "unlisted", [EVENT_GAP] = "gap",
 };
 
 static const char *const kind_names[] = {
@@ -158,7 +158,7 @@ static void bind_facts(sqlite3_stmt *insert, const struct object_facts *facts)
 {
     bind_text(insert, COLUMN_KIND, kind_names[facts->kind]);
     bind_text(insert, COLUMN_DIRECTION, direction_names[facts->direction]);
-    bind_number(insert, COLUMN_EXTERNAL, facts->leaves_machine);
+    bind_number(insert, COLUMN_EXTERNAL, facts->is_external);
     bind_actor(insert, COLUMN_PROCESS, &facts->process);
     bind_number(insert, COLUMN_INODE, facts->inode);
     bind_number(insert, COLUMN_MAJOR, facts->device_major);
@@ -176,7 +176,7 @@ static bool read_facts(sqlite3_stmt *row, struct object_facts *facts)
     *facts = (struct object_facts){
         .kind = kind,
         .direction = direction,
-        .leaves_machine = sqlite3_column_int64(row, COLUMN_EXTERNAL),
+        .is_external = sqlite3_column_int64(row, COLUMN_EXTERNAL),
         .process = read_actor(row, COLUMN_PROCESS),
         .inode = sqlite3_column_int64(row, COLUMN_INODE),
         .device_major = sqlite3_column_int64(row, COLUMN_MAJOR),

@@ -49,7 +49,7 @@ struct error *store_play(struct store *store, struct position until,
 struct error *store_play_backwards(struct store *store, struct position until,
                                    struct event_sink sink) MUST_CHECK;
 
-/* Only EVENT_NAME and EVENT_SYMLINK, of the whole stream. The flows cost nothing here. */
+/* Only EVENT_NAME, _SYMLINK and _UNLISTED, of the whole stream. The flows cost nothing here. */
 struct error *store_play_names(struct store *store, struct event_sink sink) MUST_CHECK;
 
 /* Likewise all that is not the start or end of a flow, up to `until`. */

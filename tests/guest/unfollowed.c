@@ -6,10 +6,12 @@
  */
 #include <err.h>
 #include <fcntl.h>
+#include <linux/bpf.h>
 #include <linux/io_uring.h>
 #include <linux/keyctl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -79,6 +81,22 @@ static void by_ring_command(void)
     CHECK(syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0));
 }
 
+/* Every call that is not followed comes before the file is read. */
+static void by_earlier_mapping(void)
+{
+    union bpf_attr array = {
+        .map_type = BPF_MAP_TYPE_ARRAY,
+        .key_size = sizeof(int),
+        .value_size = SIZE,
+        .max_entries = 1,
+        .map_flags = BPF_F_MMAPABLE,
+    };
+    int fd = CHECK(syscall(SYS_bpf, BPF_MAP_CREATE, &array, sizeof(array)));
+    void *value = (void *)CHECK(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+    load();
+    memcpy(value, data, SIZE);
+}
+
 #define METHOD(name)     \
     {                    \
 #name, by_##name \
@@ -88,7 +106,8 @@ static const struct {
     const char *name;
     void (*run)(void);
 } methods[] = {
-    METHOD(key), METHOD(eventfd), METHOD(sigqueue), METHOD(kmsg), METHOD(ring_command),
+    METHOD(key),  METHOD(eventfd),      METHOD(sigqueue),
+    METHOD(kmsg), METHOD(ring_command), METHOD(earlier_mapping),
 };
 
 int main(int argc, char **argv)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import pytest
 
 from guestkit.session import free_port
-from harness import Recording, jsonl
+from harness import FAILED, Recording, jsonl, recount
 
 MARKER = "CLASSIFIED-MARKER"
 SECRETS = ["/secret.txt", "/tmp/made.txt", "/via/link/key", "/vault/linked", "/tmp/moved", "/tool"]
@@ -377,9 +377,30 @@ def test_only_sockets_that_carried_the_secret_leave_the_machine(run):
     assert re.fullmatch(r"10\.0\.2\.2:\d+", stream["remote"])
 
 
+def test_no_socket_within_the_guest_is_a_way_in(run):
+    text = recount("trace", run.recording.path, "--origin", "/out/64").stdout.decode()
+    assert "udp socket" in text
+    assert text.startswith("None of the data was seen to come from outside")
+
+
+def test_an_unknown_file_is_denied_only_where_the_disk_was_listed(run):
+    def complaint(path):
+        return recount("trace", run.recording.path, "--secret", path, status=FAILED).stderr
+
+    assert "may have had one: /out/xfs cannot be listed" in complaint("/out/xfs/absent")
+    assert "never had" in complaint("/out/absent")
+
+
+def test_a_disk_is_a_secret_from_its_first_read(run):
+    history = jsonl("trace", run.recording.path, "--secret", "/dev/vdc", "--list", "history")
+    assert "/out/shell/raw-before" in {o.get("path") for o in history}
+    history = jsonl("trace", run.recording.path, "--secret", "/dev/vda", "--list", "history")
+    assert "head" in {o["comm"] for o in history if o["kind"] == "process"}
+
+
 def test_what_is_not_followed_is_a_gap_and_nothing_else_is(run):
     with_secret, without = run.recording.output.split("gaps without")
     culprits = {int(pid): name for name, pid in re.findall(r"gap (\w+) (\d+)", with_secret)}
-    assert (len(culprits), without.count("gap ")) == (6, 5)
+    assert (len(culprits), without.count("gap ")) == (7, 6)
     gaps = [event for event in run.events if event["event"] == "gap"]
     assert {culprits.get(gap["pid"], str(gap)) for gap in gaps} == set(culprits.values())

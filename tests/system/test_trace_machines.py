@@ -32,7 +32,11 @@ UDP = {
         f"yes $(cat /secret) | {ONE_DATAGRAM} iflag=fullblock >&3",
         f"{ONE_DATAGRAM} <&3 >/tmp/udp",
     ),
-    7005: ("cat /plain >&3", f"{ONE_DATAGRAM} <&3 >/tmp/udp_plain"),
+    # The receiver hears from within its own machine too.
+    7005: (
+        "cat /plain >&3",
+        'courier udp 127.0.0.1 7005 "echo near >&3"; dd count=2 status=none <&3 >/tmp/udp_plain',
+    ),
 }
 TO_A_STRANGER = 7006
 SECRET_TEXT = "the-secret-of-the-sender\n"
@@ -199,6 +203,11 @@ def test_backwards_exactly_those_files_come_from_the_secret(pair):
     origins = pair.trace("--origin", *names, "--list", "history")
     [secret] = [o for o in origins if (o["machine"], o.get("path")) == ("a.rec", "/secret")]
     assert set(secret["labels"]) == {path for _, path in pair.truth} - {"/tmp/own"}
+
+
+def test_a_socket_that_also_hears_from_within_is_a_way_in(pair):
+    text = recount("trace", pair.paths[RECEIVER], "--origin", "/tmp/udp_plain").stdout.decode()
+    assert "Came into the machine through 0.0.0.0:7005" in text
 
 
 def test_there_and_back_is_one_chain(pair):

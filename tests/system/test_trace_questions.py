@@ -17,12 +17,18 @@ cp /tmp/packed /tmp/packed2
 cp /tmp/both /tmp/draft
 mv /tmp/draft /tmp/final
 cat /tmp/final
+/bin/base64 /token > /tmp/encoded
+cp /bin/busybox /tmp/base64
+/tmp/base64 /token > /tmp/forged
+/bin/cat /token > /tmp/sibling
+/bin/env /tmp/base64 /token > /tmp/passed-on
 """
 FILES = {
     "/vault/red": "red\n",
     "/vault/blue": "blue\n",
     "/vault/deep/idle.key": "never read\n",
     "/plain": "plain\n",
+    "/token": "token\n",
 }
 UNSEEN_NAMES = [
     "ln /plain /hard",
@@ -104,6 +110,20 @@ def test_declassify_says_where_it_stopped(trace, name, cleared, stop):
     [event] = [event for event in trace(*question) if event["event"] == "declassify"]
     assert event["comm"] == stop
     assert event["chains"]["/vault/blue"][0]["path"] == "/vault/blue"
+
+
+@pytest.mark.parametrize(
+    ("program", "cleared"),
+    [
+        ("base64", {"/tmp/encoded", "/tmp/forged", "/tmp/passed-on"}),
+        ("/bin/base64", {"/tmp/encoded"}),
+        ("/bin/env", set()),
+    ],
+)
+def test_the_path_of_a_program_declassifies_no_namesake_and_no_successor(trace, program, cleared):
+    everything = {"/token", "/tmp/encoded", "/tmp/forged", "/tmp/sibling", "/tmp/passed-on"}
+    reached = files(trace("--secret", "/token", "--declassify", program, *HISTORY))
+    assert reached == everything - cleared
 
 
 def test_filters_choose_what_is_shown_and_keep_chains(trace):

@@ -141,6 +141,12 @@ struct activity *activity_create(struct replay *replay, const struct types *spar
     return activity;
 }
 
+void activity_finish(struct activity *activity)
+{
+    memory_report_gaps(activity);
+    inventory_list_disks(activity);
+}
+
 static void discard_event(void *context, const struct guest_event *event)
 {
     (void)context;

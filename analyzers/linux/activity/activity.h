@@ -14,8 +14,8 @@ struct types;
 struct activity *activity_create(struct replay *replay, const struct types *spare_types,
                                  struct event_sink sink);
 
-/* Once the replay has ended: tells of the files on mounted disks that the guest never touched. */
-void activity_list_disks(struct activity *activity);
+/* Once the replay has ended: tells of lasting gaps, and of files that the guest never touched. */
+void activity_finish(struct activity *activity);
 
 void activity_destroy(struct activity *activity);
 

@@ -6,6 +6,7 @@
 #include "analyzers/linux/task.h"
 #include "analyzers/linux/vfs.h"
 
+#include <errno.h>
 #include <string.h>
 #include <sys/uio.h>
 
@@ -92,6 +93,12 @@ static void finish_transfer(struct thread *thread, uint64_t result)
     bool has_failed = syscall_failed(result);
     uint64_t bytes = has_failed ? 0 : count_bytes(thread, result);
     bool has_moved = bytes > 0 || (!has_failed && thread->rule->count == COUNT_UNKNOWN);
+    /* sendmmsg faults as it stores the length of a message that it has sent. */
+    has_moved |= thread->rule->count == COUNT_MESSAGES && (int64_t)result == -EFAULT;
+    /* process_vm_readv counts all that it has copied. */
+    if (thread->rule->subject != SUBJECT_MEMORY || thread->rule->count != COUNT_RESULT) {
+        transfer_note_result(thread->transfer, (int64_t)result);
+    }
     transfer_finish(thread, has_moved, bytes);
     for (enum transfer_side side = SIDE_READ; has_moved && side <= SIDE_WRITE; side++) {
         check_descriptor(thread, side, thread->call_files[side]);
@@ -109,7 +116,7 @@ static void on_syscall_exit(void *context, uint64_t result)
     stream_act_as(thread->activity, thread->task, thread->operation);
     if (rule->effect == EFFECT_TRANSFER) {
         finish_transfer(thread, result);
-    } else if (rule->effect == EFFECT_EXEC || syscall_failed(result)) {
+    } else if (rule->effect == EFFECT_EXEC || (syscall_failed(result) && !rule->fails_halfway)) {
         thread->executed_file_count = 0;
     } else if (rule->effect == EFFECT_BOOKKEEPING) {
         rule->after(thread, result);

@@ -167,6 +167,8 @@ void memory_create(struct process *process);
 void memory_copy(struct activity *activity, struct process *child, const struct process *parent);
 void memory_share(struct activity *activity, struct process *child, const struct process *parent);
 void memory_leave(struct activity *activity, struct process *process);
+/* For the mappings that are not followed, and still there as the replay ends. */
+void memory_report_gaps(struct activity *activity);
 /* What the system calls of these names do when they succeed. */
 void memory_after_munmap(struct thread *thread, uint64_t result);
 void memory_after_mremap(struct thread *thread, uint64_t result);
@@ -246,4 +248,7 @@ struct passage inspection_passage(struct activity *activity, gva_t file, enum tr
 
 /* gaps.c: ways to reach data that are reported and not followed. */
 extern const struct activity_hook gap_hooks[];
+
+/* inventory.c: files that the guest never touched. */
 extern const struct activity_hook inventory_hooks[];
+void inventory_list_disks(struct activity *activity);

@@ -79,13 +79,42 @@ static bool is_first_listing(const struct inventory *inventory)
     return is_first;
 }
 
+static struct error *take_entries(struct inventory *inventory)
+{
+    const struct kernel *kernel = inventory->activity->kernel;
+    if (kernel_get(kernel, inventory->super, FIELD_SUPER_MAGIC) != EXT4_SUPER_MAGIC) {
+        return error_new(ERROR_FAILED, "its file system is not ext2, ext3 or ext4");
+    }
+    struct content *content = NULL;
+    struct error *error = content_open(kernel, &content);
+    if (!error) {
+        error = content_list(content, inventory->super, take_entry, inventory);
+        content_close(content);
+    }
+    return error;
+}
+
+/* Hooks saw each file in memory being made. */
+static bool may_have_unseen_files(const struct kernel *kernel, gva_t super)
+{
+    uint32_t magic = kernel_get(kernel, super, FIELD_SUPER_MAGIC);
+    enum storage storage = vfs_storage_of(magic);
+    gva_t root = kernel_get(kernel, super, FIELD_SUPER_ROOT);
+    if (!root || storage != STORAGE_UNSTABLE) {
+        return root && storage == STORAGE_DISK;
+    }
+    /* This leaves out the kernel's own, such as that of pipes. */
+    return kernel_get(kernel, super, FIELD_SUPER_BLOCK_DEVICE) || magic == OVERLAYFS_SUPER_MAGIC ||
+           vfs_is_indirect(kernel, kernel_get(kernel, root, FIELD_DENTRY_INODE));
+}
+
 static void list_file_system(struct activity *activity, gva_t super)
 {
     const struct kernel *kernel = activity->kernel;
-    gva_t root = kernel_get(kernel, super, FIELD_SUPER_ROOT);
-    if (!root || kernel_get(kernel, super, FIELD_SUPER_MAGIC) != EXT4_SUPER_MAGIC) {
+    if (!may_have_unseen_files(kernel, super)) {
         return;
     }
+    gva_t root = kernel_get(kernel, super, FIELD_SUPER_ROOT);
     char *mount_point = vfs_path(kernel, root);
     struct inventory inventory = {
         .activity = activity,
@@ -94,20 +123,17 @@ static void list_file_system(struct activity *activity, gva_t super)
         .device = vfs_split_device(kernel_get(kernel, super, FIELD_SUPER_DEVICE)),
         .mount_point = strcmp(mount_point, "/") == 0 ? "" : mount_point,
     };
-    if (is_first_listing(&inventory)) {
-        struct content *content = NULL;
-        struct error *error = content_open(kernel, &content);
-        if (!error) {
-            error = content_list(content, super, take_entry, &inventory);
-            content_close(content);
-        }
-        /* What cannot be listed stays unknown, as on other file systems. No flow depends on it. */
+    struct error *error = is_first_listing(&inventory) ? take_entries(&inventory) : NULL;
+    if (error) {
+        stream_emit(activity, (struct guest_event){.type = EVENT_UNLISTED,
+                                                   .path = inventory.mount_point,
+                                                   .target = error->message});
         error_free(error);
     }
     free(mount_point);
 }
 
-void activity_list_disks(struct activity *activity)
+void inventory_list_disks(struct activity *activity)
 {
     const struct kernel *kernel = activity->kernel;
     gva_t head = kernel ? kernel_symbol(kernel, "super_blocks") : 0;
@@ -136,11 +162,12 @@ static void on_unmount(struct activity *activity, const struct kernel_call *call
 static void on_restart(struct activity *activity, const struct kernel_call *call)
 {
     (void)call;
-    activity_list_disks(activity);
+    inventory_list_disks(activity);
 }
 
 const struct activity_hook inventory_hooks[] = {
     {"security_sb_umount", VIA, on_unmount, NULL},
     {"kernel_restart", VIA, on_restart, NULL},
+    {"emergency_restart", VIA, on_restart, "emergency_restart"},
     {0},
 };

@@ -7,6 +7,7 @@
 #include "analyzers/linux/vfs.h"
 #include "base/alloc.h"
 
+#include <errno.h>
 #include <linux/major.h>
 #include <linux/mman.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@ struct mapping {
     struct shared_region *region;
     bool is_shared_and_writable; /* as far as the descriptor goes */
     bool writes;                 /* and the protection has allowed it */
+    bool is_unfollowed;          /* what is stored in it goes somewhere unknown */
     flow_id inward;
     flow_id outward;
 };
@@ -69,10 +71,25 @@ static void add_mapping(struct activity *activity, struct memory *memory, struct
     memory->mappings[memory->mapping_count++] = mapping;
 }
 
+/* A process can become classified at any time while it has the mapping, so its end counts too. */
+static void report_gap(struct activity *activity, const struct memory *memory,
+                       const struct mapping *mapping)
+{
+    if (mapping->is_unfollowed) {
+        object_id owner = memory->users[0]->object;
+        const char *via = activity->via;
+        activity->via = "mmap of a special file";
+        stream_emit(activity,
+                    (struct guest_event){.type = EVENT_GAP, .object = owner, .source = owner});
+        activity->via = via;
+    }
+}
+
 /* The last mapping takes the place of the one removed. */
 static void remove_mapping(struct activity *activity, struct memory *memory, size_t index)
 {
     struct mapping *mapping = &memory->mappings[index];
+    report_gap(activity, memory, mapping);
     disconnect(activity, &mapping->inward);
     disconnect(activity, &mapping->outward);
     if (mapping->region && --mapping->region->mapping_count == 0) {
@@ -197,13 +214,26 @@ static void map_file(struct thread *thread, struct mapping mapping, const struct
 {
     mapping.object = file->source.object;
     mapping.written_object = file->destination.object;
-    if (mapping.object) {
+    mapping.is_unfollowed = file->destination.gap;
+    if (mapping.object || mapping.is_unfollowed) {
         add_mapping(thread->activity, thread->process->memory, mapping);
     }
     passage_report_gap(thread, &file->source, SIDE_READ);
-    if (file->destination.gap) {
-        stream_gap(thread, thread->process->object, "mmap of a special file");
+    report_gap(thread->activity, thread->process->memory, &mapping);
+}
+
+void memory_report_gaps(struct activity *activity)
+{
+    void **threads = map_values(&activity->threads);
+    for (size_t i = 0; i < activity->threads.count; i++) {
+        const struct thread *thread = threads[i];
+        const struct memory *memory = thread->process->memory;
+        stream_act_as(activity, thread->task, "mmap");
+        for (size_t j = 0; j < memory->mapping_count; j++) {
+            report_gap(activity, memory, &memory->mappings[j]);
+        }
     }
+    free(threads);
 }
 
 static void on_map_return(void *context, uint64_t result)
@@ -327,9 +357,12 @@ void memory_after_mremap(struct thread *thread, uint64_t result)
     }
 }
 
+/* One that fails at a hole or at a read-only file has changed the mappings before that. */
 void memory_after_mprotect(struct thread *thread, uint64_t result)
 {
-    (void)result;
+    if ((int64_t)result == -EINVAL) {
+        return;
+    }
     struct memory *memory = thread->process->memory;
     const uint64_t *arguments = thread->syscall.arguments;
     for (size_t i = 0; i < memory->mapping_count && (arguments[2] & PROT_WRITE); i++) {

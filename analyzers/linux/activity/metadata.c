@@ -162,7 +162,10 @@ static void on_read_link(struct activity *activity, const struct kernel_call *ca
 
 static void on_link_read(void *context, uint64_t result)
 {
-    transfer_finish(context, (int32_t)result > 0, (uint32_t)result);
+    struct thread *thread = context;
+    int32_t count = (int32_t)result;
+    transfer_note_result(thread->transfer, count);
+    transfer_finish(thread, count > 0, count > 0 ? count : 0);
 }
 
 /* vfs_readlink(dentry, ...). The links on the way to this one were followed, and are not shown. */

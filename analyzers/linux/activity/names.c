@@ -14,12 +14,16 @@ struct directory_move {
     bool exchanges;
 };
 
-/* Returns what `path` becomes when the directory `from` goes to `to`, or NULL if it stays. */
+/*
+ * Returns what `path` becomes when the directory `from` goes to `to`, or NULL if it stays. Moves
+ * can nest a file without limit, so one that would get too long a path keeps its old one.
+ */
 static char *moved_path(const char *path, const char *from, const char *to, bool exchanges)
 {
     size_t length = strlen(from);
     if (strncmp(path, from, length) == 0 && path[length] == '/') {
-        return alloc_format("%s%s", to, path + length);
+        bool fits = strlen(to) + strlen(path + length) < PATH_MAX;
+        return fits ? alloc_format("%s%s", to, path + length) : NULL;
     }
     return exchanges ? moved_path(path, to, from, false) : NULL;
 }

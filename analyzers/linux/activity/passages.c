@@ -62,10 +62,10 @@ static struct conduit *create_terminal(struct activity *activity, gva_t tty, boo
     }
     char *path = alloc_format("/dev/%s", name);
     struct conduit *terminal = alloc_zeroed(sizeof(*terminal));
-    struct object_facts facts = {.kind = OBJECT_TERMINAL, .direction = DIRECTION_IN};
+    struct object_facts facts = {
+        .kind = OBJECT_TERMINAL, .direction = DIRECTION_IN, .is_external = !is_pseudo};
     terminal->input = stream_create(activity, &facts, path);
     facts.direction = DIRECTION_OUT;
-    facts.leaves_machine = !is_pseudo;
     terminal->output = stream_create(activity, &facts, path);
     free(path);
 

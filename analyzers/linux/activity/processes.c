@@ -168,10 +168,10 @@ void processes_end_all(struct activity *activity)
 }
 
 const struct activity_hook process_hooks[] = {
-    {"wake_up_new_task", "fork", on_new_task, NULL},
+    {"wake_up_new_task", VIA_FORK, on_new_task, NULL},
     {"do_exit", "exit", on_task_exit, NULL},
     {"security_bprm_check", "execve", on_program_check, NULL},
     {"exec_mm_release", "execve", on_old_program_end, NULL},
-    {"setup_new_exec", "execve", on_new_program, NULL},
+    {"setup_new_exec", VIA_EXECUTION, on_new_program, NULL},
     {0},
 };

@@ -135,6 +135,7 @@ static void complete(struct activity *activity, struct request *request, bool ha
                      int64_t result)
 {
     uint64_t bytes = result > 0 ? result : 0;
+    transfer_note_result(request->transfer, result);
     if (request->issuer) {
         request->is_complete = true;
         request->has_moved = has_moved;
@@ -184,6 +185,9 @@ static void on_ring_issued(void *context, uint64_t result)
         int32_t count =
             (int32_t)kernel_get(thread->activity->kernel, request->address, FIELD_REQUEST_RESULT);
         request->transfer->bytes += count > 0 ? count : 0;
+        transfer_note_result(request->transfer, count);
+    } else if (request) {
+        transfer_note_result(request->transfer, status);
     }
     end_issue(thread, status == ISSUE_QUEUED || status == -EAGAIN);
 }
@@ -271,6 +275,7 @@ static void on_result(void *context, uint64_t result)
 {
     struct thread *thread = context;
     thread->counts_results = true;
+    transfer_note_result(thread->transfer, (int32_t)result);
     if (thread->transfer && (int32_t)result > 0) {
         thread->transfer->bytes += (int32_t)result;
     }
@@ -321,6 +326,7 @@ static void on_attribute_return(void *context, uint64_t result)
     int32_t count = (int32_t)kernel_get(thread->activity->kernel, thread->attribute_request,
                                         FIELD_REQUEST_RESULT);
     bool writes = thread->transfer && thread->transfer->writes;
+    transfer_note_result(thread->transfer, count);
     transfer_finish(thread, writes ? count == 0 : count > 0, count > 0 ? count : 0);
 }
 

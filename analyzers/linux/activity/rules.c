@@ -65,6 +65,11 @@ static void after_moving_mounts(struct thread *thread, uint64_t result)
     {                                                                     \
         .name = (call), .effect = EFFECT_BOOKKEEPING, .after = (function) \
     }
+#define PROTECTS(call)                                                                \
+    {                                                                                 \
+        .name = (call), .effect = EFFECT_BOOKKEEPING, .after = memory_after_mprotect, \
+        .fails_halfway = true                                                         \
+    }
 
 static const struct call_rule rules[] = {
     READS("read"),
@@ -116,8 +121,8 @@ static const struct call_rule rules[] = {
     BOOKKEEPING("io_uring_register", rings_after_register),
     BOOKKEEPING("munmap", memory_after_munmap),
     BOOKKEEPING("mremap", memory_after_mremap),
-    BOOKKEEPING("mprotect", memory_after_mprotect),
-    BOOKKEEPING("pkey_mprotect", memory_after_mprotect),
+    PROTECTS("mprotect"),
+    PROTECTS("pkey_mprotect"),
     BOOKKEEPING("shmdt", memory_after_shmdt),
     BOOKKEEPING("prctl", processes_after_prctl),
     BOOKKEEPING("mount", after_mount),

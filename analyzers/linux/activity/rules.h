@@ -41,8 +41,9 @@ struct call_rule {
     bool writes; /* for hooks that cannot tell the direction */
     enum call_count count;
     int size_argument; /* if not 0: a call whose size is 0 moves nothing */
-    /* For bookkeeping: called if the call succeeds. */
+    /* For bookkeeping: called if the call succeeds, or can fail with a part of its work done. */
     void (*after)(struct thread *thread, uint64_t result);
+    bool fails_halfway;
 };
 
 const struct call_rule *rule_find(const char *name);

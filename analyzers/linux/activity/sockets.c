@@ -25,6 +25,7 @@ struct socket {
     struct net_route route;
     /* UDP: an outgoing object for each destination. */
     struct map destinations;
+    bool has_heard_from_outside;
 };
 
 struct destination {
@@ -34,24 +35,27 @@ struct destination {
 static const char *const protocol_names[] = {
     [NET_TCP] = "tcp",          [NET_UDP] = "udp",
     [NET_UNIX_STREAM] = "unix", [NET_UNIX_DATAGRAM] = "unix",
-    [NET_RAW] = "raw",          [NET_OTHER] = "other",
+    [NET_RAW] = "raw",          [NET_KERNEL] = "other",
+    [NET_OTHER] = "other",
 };
 
 static void set_route(struct object_facts *facts, const struct net_route *route)
 {
     net_format_endpoint(&route->local, facts->local);
     net_format_endpoint(&route->remote, facts->remote);
-    facts->leaves_machine = route->remote.port != 0 && !net_route_is_local(route);
+    facts->is_external = route->remote.port != 0 && !net_route_is_local(route);
 }
 
 static struct object_facts read_facts(const struct kernel *kernel, const struct socket *socket)
 {
     struct object_facts facts = {.kind = OBJECT_SOCKET};
     strncpy(facts.protocol, protocol_names[socket->protocol], sizeof(facts.protocol) - 1);
+    facts.is_external = socket->protocol == NET_OTHER;
     if (socket->protocol == NET_TCP || socket->protocol == NET_UDP) {
         struct net_route route = net_socket_route(kernel, socket->sock);
         set_route(&facts, &route);
-        facts.leaves_machine &= !socket->receiver;
+        facts.is_external = socket->protocol == NET_UDP ? socket->has_heard_from_outside
+                                                        : facts.is_external && !socket->receiver;
     } else if (socket->protocol == NET_UNIX_STREAM || socket->protocol == NET_UNIX_DATAGRAM) {
         gva_t peer = kernel_get(kernel, socket->sock, FIELD_UNIX_PEER);
         net_format_unix_name(kernel, socket->sock, facts.local);
@@ -67,7 +71,6 @@ static void describe(struct activity *activity, const struct socket *socket, obj
 {
     struct object_facts facts = socket->facts;
     facts.direction = direction;
-    facts.leaves_machine &= direction == DIRECTION_OUT;
     if (object) {
         stream_describe(activity, EVENT_DESCRIBE, object, &facts, NULL);
     }
@@ -77,7 +80,7 @@ static void describe(struct activity *activity, const struct socket *socket, obj
 static void refresh(struct activity *activity, struct socket *socket)
 {
     struct object_facts facts = read_facts(activity->kernel, socket);
-    if (facts.leaves_machine != socket->facts.leaves_machine ||
+    if (facts.is_external != socket->facts.is_external ||
         strcmp(facts.local, socket->facts.local) != 0 ||
         strcmp(facts.remote, socket->facts.remote) != 0) {
         socket->facts = facts;
@@ -159,7 +162,8 @@ static struct passage sending_passage(struct activity *activity, struct socket *
     if (socket->protocol == NET_UDP || socket->protocol == NET_UNIX_DATAGRAM) {
         return (struct passage){0};
     }
-    if (socket->protocol == NET_RAW || socket->protocol == NET_OTHER) {
+    if (socket->protocol == NET_RAW || socket->protocol == NET_KERNEL ||
+        socket->protocol == NET_OTHER) {
         return (struct passage){.gap = "send by an unknown protocol"};
     }
     if (socket->protocol == NET_UNIX_STREAM && !socket->receiver) {
@@ -275,6 +279,9 @@ static void on_udp_receive(struct activity *activity, const struct kernel_call *
         return;
     }
     const struct destination *sent = map_get(&activity->datagrams, &route, sizeof(route));
+    if (!sent && !net_route_is_local(&route)) {
+        find_or_create(activity, call->arguments[0])->has_heard_from_outside = true;
+    }
     /* A datagram from another machine is joined to its receiver by the addresses noted here. */
     object_id receiver = datagram_receiver(activity, call->arguments[0]);
     if (sent) {

@@ -2,6 +2,7 @@
 
 #include "base/alloc.h"
 
+#include <errno.h>
 #include <stdlib.h>
 
 struct transfer *transfer_begin(struct thread *thread, enum subject subject, const char *operation)
@@ -66,6 +67,15 @@ void transfer_add_destination(struct thread *thread, object_id destination)
     }
 }
 
+void transfer_note_result(struct transfer *transfer, int64_t result)
+{
+    if (transfer && transfer->reads) {
+        /* The length of the room for a sender's address is checked after the data is copied. */
+        bool is_receipt = transfer->ends[SIDE_READ].passage.sock && !transfer->writes;
+        transfer->may_have_moved |= result == -EFAULT || (result == -EINVAL && is_receipt);
+    }
+}
+
 static struct transfer *pop(struct thread *thread)
 {
     struct transfer *transfer = thread->transfer;
@@ -95,7 +105,7 @@ void transfer_end(struct activity *activity, struct transfer *transfer, bool has
                   uint64_t bytes)
 {
     for (size_t i = 0; i < transfer->flow_count; i++) {
-        if (has_moved) {
+        if (has_moved || transfer->may_have_moved) {
             stream_complete(activity, transfer->flows[i],
                             transfer->destination_count > 1 ? 0 : bytes);
         } else {
@@ -113,6 +123,7 @@ void transfer_finish(struct thread *thread, bool has_moved, uint64_t bytes)
         return;
     }
     struct transfer *transfer = pop(thread);
+    has_moved |= transfer->may_have_moved;
     const struct transfer_end ends[] = {transfer->ends[SIDE_READ], transfer->ends[SIDE_WRITE]};
     stream_act_as(thread->activity, thread->task, transfer->operation);
     if (has_moved && ends[SIDE_WRITE].passage.sock) {

@@ -32,6 +32,7 @@ struct transfer {
     object_id holder;
     bool reads;
     bool writes;
+    bool may_have_moved;         /* though its result says otherwise */
     struct transfer_end ends[2]; /* indexed by enum transfer_side */
     flow_id *flows;
     size_t flow_count;
@@ -53,6 +54,12 @@ void transfer_add_file(struct thread *thread, enum transfer_side side, gva_t fil
 void transfer_add_object(struct thread *thread, enum transfer_side side, object_id object);
 /* For a datagram, whose destination the kernel chooses on the way. */
 void transfer_add_destination(struct thread *thread, object_id destination);
+
+/*
+ * Takes note of a result, as a count or a negative errno. A read that faults has filled its buffer
+ * up to the fault, or has moved all its data and then could not store an offset or an address.
+ */
+void transfer_note_result(struct transfer *transfer, int64_t result);
 
 /* Ends the transfer. A count of 0 with `has_moved` is one that is not known. */
 void transfer_finish(struct thread *thread, bool has_moved, uint64_t bytes);

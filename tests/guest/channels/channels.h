@@ -42,6 +42,7 @@ struct scenario {
 
 /* Each ends with a zeroed entry. */
 extern const struct scenario files_scenarios[];
+extern const struct scenario failure_scenarios[];
 extern const struct scenario memory_scenarios[];
 extern const struct scenario ipc_scenarios[];
 extern const struct scenario ring_scenarios[];
@@ -66,6 +67,8 @@ int open_source(void);
 void load(void);
 
 char *map(int protection, int flags, int fd);
+/* A buffer that has room for only half of SIZE before a page that faults. */
+char *map_short_buffer(void);
 void expect_failure(long result);
 void wake_peer(void);
 int take_descriptor(int descriptor);

@@ -15,6 +15,14 @@ char *map(int protection, int flags, int fd)
     return (char *)CHECK(mmap(NULL, PAGE, protection, flags, fd, 0));
 }
 
+char *map_short_buffer(void)
+{
+    char *pages = (char *)CHECK(
+        mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    CHECK(mprotect(pages + PAGE, PAGE, PROT_NONE));
+    return pages + PAGE - SIZE / 2;
+}
+
 void expect_failure(long result)
 {
     if (result >= 0) {

@@ -124,8 +124,9 @@ static void run_family(const struct scenario *family, const char *secret, const 
 int main(int argc, char **argv)
 {
     static const struct scenario *const families[] = {
-        files_scenarios, memory_scenarios,   ipc_scenarios,        ring_scenarios,
-        aio_scenarios,   metadata_scenarios, inspection_scenarios, overlay_scenarios,
+        files_scenarios,    failure_scenarios,    memory_scenarios,
+        ipc_scenarios,      ring_scenarios,       aio_scenarios,
+        metadata_scenarios, inspection_scenarios, overlay_scenarios,
     };
     if (argc > 1 && strcmp(argv[1], "--pause") == 0) {
         return pause();

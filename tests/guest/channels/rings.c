@@ -264,6 +264,23 @@ static void to_ring_read(void)
     perform(request_for(IORING_OP_READ, reading_end, data, SIZE));
 }
 
+static void receive_with_fault(int operation)
+{
+    char *buffer = map_short_buffer();
+    expect_failure(submit(request_for(operation, reading_end, buffer, SIZE)));
+    memcpy(data, buffer, SIZE / 2);
+}
+
+static void to_ring_faulting_read(void)
+{
+    receive_with_fault(IORING_OP_READ);
+}
+
+static void to_ring_faulting_recv(void)
+{
+    receive_with_fault(IORING_OP_RECV);
+}
+
 static void to_ring_readv(void)
 {
     perform(request_for(IORING_OP_READV, reading_end, &vector, 1));
@@ -378,6 +395,8 @@ const struct scenario ring_scenarios[] = {
     SCENARIO(udp, ring_sendmsg_zc, ring_read, SENDER_FIRST),
     SCENARIO(tcp, ring_send_zc, ring_splice, RECEIVER_FIRST),
 
+    SCENARIO(pipe, write, ring_faulting_read, SENDER_FIRST),
+    SCENARIO(unix_stream, write, ring_faulting_recv, SENDER_FIRST),
     CONTROL(file, ring_failed_write, ring_read, SENDER_FIRST),
     CONTROL(file, ring_empty_read, ring_read, SENDER_FIRST),
     CONTROL(pipe, ring_empty_write, ring_read, SENDER_FIRST),

@@ -71,13 +71,13 @@ static struct guest_event other_event(struct stream *stream)
 {
     static const enum event_type types[] = {EVENT_DESCRIBE, EVENT_RENAME, EVENT_UNLINK,
                                             EVENT_DESTROY,  EVENT_NAME,   EVENT_SYMLINK,
-                                            EVENT_GAP};
+                                            EVENT_UNLISTED, EVENT_GAP};
     static const char *const texts[] = {NULL, "", "123", "/a'\"\n\xff\xc0"};
     struct object_facts *facts = &stream->facts[stream->count];
     *facts = (struct object_facts){.protocol = "tcp", .local = "[::1]:80", .remote = "@\xfe"};
     facts->kind = choose(stream, OBJECT_TERMINAL + 1);
     facts->direction = choose(stream, DIRECTION_OUT + 1);
-    facts->leaves_machine = choose(stream, 2);
+    facts->is_external = choose(stream, 2);
     facts->process = any_actor(stream);
     facts->inode = any_number(stream);
     facts->device_major = any_number(stream);
@@ -143,7 +143,7 @@ static void assert_same_facts(const struct object_facts *actual,
 {
     assert_int_equal(actual->kind, expected->kind);
     assert_int_equal(actual->direction, expected->direction);
-    assert_int_equal(actual->leaves_machine, expected->leaves_machine);
+    assert_int_equal(actual->is_external, expected->is_external);
     assert_memory_equal(&actual->process, &expected->process, sizeof(actual->process));
     size_t rest = sizeof(*actual) - offsetof(struct object_facts, inode);
     assert_memory_equal(&actual->inode, &expected->inode, rest);
@@ -186,7 +186,8 @@ enum way {
 static bool is_played(const struct guest_event *event, enum way way, struct position until)
 {
     if (way == NAMES) {
-        return event->type == EVENT_NAME || event->type == EVENT_SYMLINK;
+        return event->type == EVENT_NAME || event->type == EVENT_SYMLINK ||
+               event->type == EVENT_UNLISTED;
     }
     return !position_before(until, event->occasion.position) && (way != OBJECTS || !event->flow);
 }
