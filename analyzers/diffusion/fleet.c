@@ -51,8 +51,9 @@ static struct error *load_machine(struct timeline *timeline, struct catalog *cat
     return error;
 }
 
-struct error *fleet_load(struct fleet *fleet, const struct question *question,
-                         const struct question_source *sources, size_t count, struct answer *answer)
+static struct error *load_machines(struct fleet *fleet, const struct question *question,
+                                   const struct question_source *sources, size_t count,
+                                   struct answer *answer)
 {
     fleet->answer = answer;
     fleet->count = count;
@@ -72,6 +73,18 @@ struct error *fleet_load(struct fleet *fleet, const struct question *question,
         add_machine(answer, timeline, sources, count);
     }
     return count > 1 ? joins_make(fleet, sources, question->max_skew) : NULL;
+}
+
+struct error *fleet_load(struct fleet *fleet, const struct question *question,
+                         const struct question_source *sources, size_t count, struct answer *answer)
+{
+    struct question_source *aligned = alloc_copy(sources, count * sizeof(*sources));
+    struct error *error = count > 1 ? joins_align_cuts(aligned, count, question->max_skew) : NULL;
+    if (!error) {
+        error = load_machines(fleet, question, aligned, count, answer);
+    }
+    free(aligned);
+    return error;
 }
 
 void fleet_free(struct fleet *fleet)

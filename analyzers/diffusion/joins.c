@@ -167,21 +167,77 @@ static void join(struct joining *joining, uint64_t max_skew)
     }
 }
 
+static struct error *load_sightings(struct joining *joining, size_t machine_count)
+{
+    struct error *error = NULL;
+    for (; joining->machine < machine_count && !error; joining->machine++) {
+        error = store_play_messages(joining->sources[joining->machine].store,
+                                    (struct message_sink){add_sighting, joining});
+    }
+    return error;
+}
+
+static void free_joining(struct joining *joining)
+{
+    arena_free(&joining->segments);
+    free(joining->sightings);
+    free(joining->attachments);
+    free(joining->hops);
+}
+
+/* Returns whether it moved `*until`, which is the sender's. */
+static bool cover_departure(const struct joining *joining, const struct sighting *sender,
+                            struct position *until)
+{
+    uint64_t arrived = covered_bytes(joining, sender->peer);
+    bool has_moved = false;
+    uint64_t departed = 0;
+    for (size_t i = 0; i < sender->message.segment_count && departed < arrived; i++) {
+        const struct segment *segment = &sender->message.segments[i];
+        departed = segment->end;
+        if (!is_covered(joining, sender, segment)) {
+            *until = segment->position;
+            has_moved = true;
+        }
+    }
+    return has_moved;
+}
+
+struct error *joins_align_cuts(struct question_source *sources, size_t count, uint64_t max_skew)
+{
+    bool is_cut = false;
+    for (size_t i = 0; i < count; i++) {
+        is_cut |= !position_equal(sources[i].until, POSITION_END);
+    }
+    if (!is_cut) {
+        return NULL;
+    }
+    struct joining joining = {.sources = sources};
+    struct error *error = load_sightings(&joining, count);
+    if (!error) {
+        matching_run(joining.sightings, joining.count, max_skew);
+    }
+    for (bool has_moved = !error; has_moved;) {
+        has_moved = false;
+        for (size_t i = 0; i < joining.count; i++) {
+            const struct sighting *sighting = &joining.sightings[i];
+            if (sighting->evidence && sighting->message.direction == DIRECTION_OUT) {
+                has_moved |= cover_departure(&joining, sighting, &sources[sighting->machine].until);
+            }
+        }
+    }
+    free_joining(&joining);
+    return error;
+}
+
 struct error *joins_make(struct fleet *fleet, const struct question_source *sources,
                          uint64_t max_skew)
 {
     struct joining joining = {.fleet = fleet, .sources = sources};
-    struct error *error = NULL;
-    for (; joining.machine < fleet->count && !error; joining.machine++) {
-        error = store_play_messages(sources[joining.machine].store,
-                                    (struct message_sink){add_sighting, &joining});
-    }
+    struct error *error = load_sightings(&joining, fleet->count);
     if (!error) {
         join(&joining, max_skew);
     }
-    arena_free(&joining.segments);
-    free(joining.sightings);
-    free(joining.attachments);
-    free(joining.hops);
+    free_joining(&joining);
     return error;
 }

@@ -132,8 +132,7 @@ static void add_datagram(struct story *machine, enum direction direction, uint64
 /* Follows the first machine's /s. Expects the files of both that it reaches, and the doubts. */
 static void expect(struct story *a, struct story *b, const char *expected)
 {
-    const struct question_source sources[] = {{a->store, "a", POSITION_END},
-                                              {b->store, "b", POSITION_END}};
+    const struct question_source sources[] = {{a->store, "a", a->until}, {b->store, "b", b->until}};
     assert_null(store_finish(a->store));
     assert_null(store_finish(b->store));
     struct subject secret;
@@ -243,6 +242,24 @@ static void test_a_bridge_tells_equal_payloads_apart(void **state)
     }
 }
 
+static void test_a_cut_that_holds_an_arrival_holds_its_departure(void **state)
+{
+    (void)state;
+    const uint64_t length = 20;
+    for (int has_arrived = 0; has_arrived <= 1; has_arrived++) {
+        struct story a = begin_machine(MAX_SKEW);
+        struct story b = begin_machine(1);
+        a.until.branches = a.event_count;
+        b.until.branches = has_arrived ? b.until.branches : b.event_count;
+        story_move(&a, 's', 'o');
+        add_datagram(&a, DIRECTION_OUT, length);
+        story_move(&a, 's', 'l');
+        add_datagram(&b, DIRECTION_IN, length);
+        story_move(&b, 'i', 'l');
+        expect(&a, &b, has_arrived ? "a:/s b:/l" : "a:/s");
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -253,6 +270,7 @@ int main(void)
         cmocka_unit_test(test_two_machines_that_echo_a_stranger_are_not_joined),
         cmocka_unit_test(test_messages_may_cross_on_the_way),
         cmocka_unit_test(test_a_bridge_tells_equal_payloads_apart),
+        cmocka_unit_test(test_a_cut_that_holds_an_arrival_holds_its_departure),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
