@@ -92,12 +92,13 @@ static void bind_r11(struct writer *w, struct binding *binding)
 static void bind_memory(struct writer *w, struct binding *binding)
 {
     const struct memory_operand *memory = &binding->insn->memory;
+    /* Even a fixed address needs its size: bt adds to it, and the sum wraps. */
+    binding->has_short_address = binding->insn->address_size == 4;
     uint64_t address;
     if (!find_fixed_address(binding->insn, node_next_rip(w->node), &address)) {
         binding->memory =
             rm_indexed(binding_host(binding, memory->base), binding_host(binding, memory->index),
                        memory->scale, (int32_t)memory->displacement);
-        binding->has_short_address = binding->insn->address_size == 4;
     } else if (fits_int32((int64_t)address)) {
         binding->memory = rm_memory(NO_REGISTER, (int32_t)address);
     } else {

@@ -152,7 +152,8 @@ static enum sequel handle_fault(struct stay *stay, struct vm_exit exit)
         return tally(stay, KVM_CAUSE_EXCEPTION, SEQUEL_STEP);
     }
     if (exit.address >= LOWER_HALF_END) {
-        kvm->is_retired = !site->dispatches || !store_is_dispatch_guard(&kvm->store, exit.address);
+        uint32_t index = vm_context(kvm->vm)->gpr[SCRATCH];
+        kvm->is_retired = !site->dispatches || !store_is_lookup(&kvm->store, index, exit.address);
         return tally(stay, KVM_CAUSE_EXCEPTION, SEQUEL_STEP);
     }
     stay->faults_in_place =

@@ -59,6 +59,7 @@ void store_init(struct store *store, struct vm *vm)
     };
     for (size_t i = 0; i < VM_SPACE_COUNT; i++) {
         store->spaces[i].dispatch = map_dispatch(vm, i);
+        store->spaces[i].chain_lengths = alloc_resize(NULL, DISPATCH_SLOTS, sizeof(uint8_t));
     }
     store->frame->yield = vm_yield_address(vm);
     memcpy(store->code, kvm_routines, routines_size());
@@ -67,6 +68,9 @@ void store_init(struct store *store, struct vm *vm)
 
 void store_release(struct store *store)
 {
+    for (size_t i = 0; i < VM_SPACE_COUNT; i++) {
+        free(store->spaces[i].chain_lengths);
+    }
     free(store->buckets);
     free(store->labels);
     free(store->links);
@@ -81,6 +85,7 @@ void store_reset(struct store *store)
     memset(store->buckets, 0, BIT(BUCKET_BITS) * sizeof(*store->buckets));
     store->free.at = store->code + routines_size();
     store->last_identity = 0;
+    store->has_long_chain = false;
     store->label_count = 1;
     store->link_count = 1;
     store->site_count = 0;
@@ -107,6 +112,7 @@ void store_select(struct store *store, unsigned space, bool is_stale)
         return;
     }
     store->space->identity = ++store->last_identity;
+    memset(store->space->chain_lengths, 0, DISPATCH_SLOTS);
     uint64_t code = store_code_address(store, 0);
     for (unsigned slot = 0; slot < DISPATCH_SLOTS; slot++) {
         store->space->dispatch[slot] = code + miss_offset(store, slot);
@@ -116,7 +122,7 @@ void store_select(struct store *store, unsigned space, bool is_stale)
 bool store_has_room(const struct store *store)
 {
     size_t code_room = PAGE_CODE_ROOM + 2 * GUEST_PAGE_SIZE * LINK_CODE_ROOM;
-    return store_offset(store) + code_room <= CODE_SIZE &&
+    return !store->has_long_chain && store_offset(store) + code_room <= CODE_SIZE &&
            store->label_count + PAGE_RECORD_ROOM <= MAX_LABELS &&
            store->link_count + PAGE_RECORD_ROOM <= MAX_LINKS &&
            store->site_count + PAGE_RECORD_ROOM <= MAX_SITES && store->last_identity < INT32_MAX;
@@ -132,9 +138,10 @@ uint64_t store_dispatch_address(const struct store *store)
     return vm_region(store->vm) + dispatch_offset(store->space - store->spaces);
 }
 
-bool store_is_dispatch_guard(const struct store *store, uint64_t address)
+bool store_is_lookup(const struct store *store, uint32_t index, uint64_t address)
 {
-    return address - store_dispatch_address(store) < DISPATCH_REACH + GUEST_PAGE_SIZE;
+    uint64_t first_slot = store_dispatch_address(store) + index * sizeof(uint64_t);
+    return address - first_slot < (ENTRY_COUNT - ENTRY_RETURN) * sizeof(uint64_t);
 }
 
 static uint32_t *bucket_of(const struct store *store, gva_t rip)
@@ -189,6 +196,7 @@ void store_publish(struct store *store, struct label *label, enum entry entry, s
     uint64_t *first = &store->space->dispatch[slot];
     asm_set_target(onwards, store->code + (*first - store_code_address(store, 0)));
     *first = store_code_address(store, label->entries[entry]);
+    store->has_long_chain |= ++store->space->chain_lengths[slot] == MAX_CHAIN_LENGTH;
 }
 
 bool store_is_slot_free(const struct store *store, const struct label *label)

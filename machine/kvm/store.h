@@ -13,6 +13,9 @@
 #define DISPATCH_SLOTS (1u << DISPATCH_BITS)
 #define NO_SHIFT SHIFT_KIND_COUNT
 
+/* A longer chain in the table fills the store: branches would spend time there, uncounted. */
+#define MAX_CHAIN_LENGTH 255
+
 /* The ways into a label. Each but the first ends with a look at the budget. */
 enum entry {
     ENTRY_BODY,
@@ -61,6 +64,7 @@ struct waiting_link {
 struct store_space {
     uint32_t identity; /* 0 until it has a table in this life of the store */
     uint64_t *dispatch;
+    uint8_t *chain_lengths; /* by slot */
 };
 
 struct store {
@@ -71,6 +75,7 @@ struct store {
     struct store_space spaces[VM_SPACE_COUNT];
     struct store_space *space;
     uint32_t last_identity;
+    bool has_long_chain;
     uint32_t *buckets;
     struct label *labels; /* from 1 */
     uint32_t label_count;
@@ -89,15 +94,18 @@ void store_reset(struct store *store);
 /* Everything below is about this space. `is_stale` drops its translations. */
 void store_select(struct store *store, unsigned space, bool is_stale);
 
-/* Whether a whole page of any instructions would fit. */
+/* Whether a whole page of any instructions would fit, and no chain is too long. */
 bool store_has_room(const struct store *store);
 
 /* Addresses in the VM. */
 uint64_t store_code_address(const struct store *store, uint32_t offset);
 uint64_t store_dispatch_address(const struct store *store);
 
-/* Whether a lookup of a target outside the lower half could have faulted at `address`. */
-bool store_is_dispatch_guard(const struct store *store, uint64_t address);
+/*
+ * Whether a lookup with this index reads `address`. Excusing every fault in the guard would let a
+ * guest feel its way down to the table.
+ */
+bool store_is_lookup(const struct store *store, uint32_t index, uint64_t address);
 
 static inline uint32_t store_offset(const struct store *store)
 {

@@ -37,13 +37,20 @@ static bool is_division(const struct insn *insn)
     return insn->mnemonic == ZYDIS_MNEMONIC_DIV || insn->mnemonic == ZYDIS_MNEMONIC_IDIV;
 }
 
+/* Whether a fault could leave a trace: a torn store, or on some Intel CPUs the flags in MXCSR. */
+static bool needs_guard(const struct insn *insn, const struct operand *memory, bool tears_stores)
+{
+    return (memory->access & ACCESS_WRITE) &&
+           ((tears_stores && memory->size > 8) || insn->mnemonic == ZYDIS_MNEMONIC_VCVTPS2PH);
+}
+
 static enum method vector_method(const struct insn *insn, bool tears_stores)
 {
     if ((insn->units & UNIT_MMX) || fpu_find_handler(insn)) {
         return METHOD_NONE;
     }
     const struct operand *memory = insn_memory_operand(insn);
-    if (!tears_stores || !memory || !(memory->access & ACCESS_WRITE) || memory->size <= 8) {
+    if (!memory || !needs_guard(insn, memory, tears_stores)) {
         return METHOD_COPY;
     }
     bool can_reach_end = insn->address_size == 8 && insn->memory.base != BASE_RIP &&
@@ -264,13 +271,18 @@ static void write_load_x87_control(struct writer *w, const struct binding *bindi
     asm_store(w->code, 2, KVM_FRAME(w, x87_control), SCRATCH);
 }
 
-/* Rewriting the last byte first makes a store that would be torn fault with nothing written. */
+static void write_byte_again(struct writer *w, struct binding binding, int32_t offset)
+{
+    binding.memory.displacement += offset;
+    asm_zero_extend(w->code, 1, binding.temp, binding_memory(w, &binding));
+    asm_store(w->code, 1, binding_memory(w, &binding), binding.temp);
+}
+
+/* Rewriting the bytes at both ends brings any page fault before the instruction itself. */
 static void write_guarded_store(struct writer *w, const struct binding *binding)
 {
-    struct binding last = *binding;
-    last.memory.displacement += insn_memory_operand(binding->insn)->size - 1;
-    asm_zero_extend(w->code, 1, binding->temp, binding_memory(w, &last));
-    asm_store(w->code, 1, binding_memory(w, &last), binding->temp);
+    write_byte_again(w, *binding, 0);
+    write_byte_again(w, *binding, insn_memory_operand(binding->insn)->size - 1);
     write_copy(w, binding);
 }
 

@@ -17,6 +17,7 @@ recount_unit_test(cpu_differential
     test_floating_point.c
     test_forms.c
     test_garbage.c
+    test_kvm.c
     test_programs.c
     test_sequences.c
     test_traps.c

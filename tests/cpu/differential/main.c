@@ -54,6 +54,7 @@ int main(int argc, char **argv)
         return 0;
     }
     int failures = run_trap_tests();
+    failures += run_kvm_tests();
     failures += run_floating_point_tests();
     failures += run_form_tests(&options);
     failures += run_sequence_tests(&options);

@@ -22,6 +22,7 @@ int run_decode_cache_tests(struct options *options);
 int run_program_tests(struct options *options);
 int run_garbage_tests(struct options *options);
 int run_trap_tests(void);
+int run_kvm_tests(void);
 int run_floating_point_tests(void);
 
 /* One line for each mnemonic, with a digest of its translated results. Nothing runs natively. */
