@@ -187,7 +187,8 @@ static enum sequel enter(struct stay *stay, enum entry *entry)
     }
     load_context(stay, label);
     struct vm_exit exit = vm_run(stay->kvm->vm, stay->space);
-    assert(exit.kind != VM_FAILED);
+    /* Memory has changed and the registers are lost, so there is no state to go on from. */
+    assert(exit.kind != VM_FAILED && "the host's KVM failed; try --engine soft");
     *entry = ENTRY_BODY;
     return exit.kind == VM_YIELDED ? handle_yield(stay, entry) : handle_fault(stay, exit);
 }
