@@ -18,7 +18,8 @@ int main(int count, char **words)
     }
     bool is_tcp = strcmp(words[1], "tcp") == 0;
     int fd = socket(AF_INET, is_tcp ? SOCK_STREAM : SOCK_DGRAM, 0);
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(atoi(words[3]))};
+    struct sockaddr_in address = {.sin_family = AF_INET,
+                                  .sin_port = htons(strtol(words[3], NULL, 10))};
     if (inet_aton(words[2], &address.sin_addr)) {
         if (connect(fd, &address, sizeof(address)) < 0) {
             err(1, "connect");

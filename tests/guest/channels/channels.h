@@ -31,11 +31,13 @@ struct scenario {
     enum order order;
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `prefix` is joined to the string after it. */
 #define NAMED(prefix, medium, sender, receiver, order)                                  \
     {                                                                                   \
         prefix #medium "-" #sender "-" #receiver "-" #order, use_##medium, by_##sender, \
             to_##receiver, order                                                        \
     }
+/* NOLINTEND(bugprone-macro-parentheses) */
 /* The source arrives in a scenario. In a control, it only just fails to. */
 #define SCENARIO(...) NAMED("", __VA_ARGS__)
 #define CONTROL(...) NAMED("control-", __VA_ARGS__)
