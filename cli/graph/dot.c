@@ -78,6 +78,25 @@ static void append_raw_line(struct buffer *out, const char *prefix, const char *
     free(escaped);
 }
 
+/* Like append_raw_line(), but a line ends between words where it can. */
+static void append_sentence(struct buffer *out, const char *text)
+{
+    char *escaped = escape_for_terminal(text);
+    char *line = escaped;
+    while (strlen(line) > LINE_LENGTH) {
+        char *space = memrchr(line, ' ', LINE_LENGTH + 1);
+        space = space ? space : strchr(line, ' ');
+        if (!space) {
+            break;
+        }
+        *space = '\0';
+        append_line(out, line);
+        line = space + 1;
+    }
+    append_line(out, line);
+    free(escaped);
+}
+
 static void append_labels(struct drawing *drawing, label_set labels)
 {
     const struct answer *answer = drawing->answer;
@@ -306,7 +325,8 @@ static void draw_heading(struct drawing *drawing, const char *ending)
         buffer_append_format(out, "Sockets that could not be joined: %zu\\n", doubts);
     }
     if (ending) {
-        append_raw_line(out, "The trace stops early:\\n", ending);
+        append_line(out, "The trace stops early:");
+        append_sentence(out, ending);
     }
     buffer_append_format(out, "\"];\n"
                               "  node [fontname=Helvetica, fontsize=11, shape=box, style=filled, "

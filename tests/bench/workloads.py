@@ -94,6 +94,7 @@ _FIO = (
     "fio --name=files --directory=files --nrfiles=1000 --filesize=4k --bs=4k --rw=write"
     " --openfiles=1 --file_service_type=sequential --create_on_open=1 --fallocate=none"
     " --invalidate=0 --unlink_each_loop=1 --buffer_pattern=0x0123456789abcdef --output=fio.log"
+    " --eta=never"
 )
 _WRK = "wrk -t1 -c8 -d1h -s /bench/requests.lua http://127.0.0.1:8080/page --"
 

@@ -116,6 +116,8 @@ def test_documented_command(demo, lab, command):
     """Any recording that it reads is the demo's, and any guest that it starts is ours."""
     (lab.directory / "build").mkdir()
     (lab.directory / "build/recount").symlink_to(RECOUNT)
+    if re.search(r" trace \S+\.rec \S+\.rec ", command):
+        pytest.skip("the demo has one machine; test_trace_machines.py records two")
     if "--kernel" not in command:
         for name in set(re.findall(r"\S+\.rec\b", command)):
             (lab.directory / name).parent.mkdir(parents=True, exist_ok=True)
