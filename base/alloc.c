@@ -37,14 +37,20 @@ char *alloc_string(const char *text)
     return checked(strdup(text));
 }
 
+char *alloc_vformat(const char *format, va_list arguments)
+{
+    char *text;
+    int length = vasprintf(&text, format, arguments);
+    return checked(length < 0 ? NULL : text);
+}
+
 char *alloc_format(const char *format, ...)
 {
     va_list arguments;
-    char *text;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = alloc_vformat(format, arguments);
     va_end(arguments);
-    return checked(length < 0 ? NULL : text);
+    return text;
 }
 
 void *alloc_resize(void *array, size_t count, size_t element_size)

@@ -6,10 +6,13 @@
 
 #include "base/util.h"
 
+#include <stdarg.h>
+
 void *alloc_zeroed(size_t size);
 void *alloc_copy(const void *data, size_t size);
 char *alloc_string(const char *text);
 char *alloc_format(const char *format, ...) PRINTF_LIKE(1, 2);
+char *alloc_vformat(const char *format, va_list arguments) PRINTF_LIKE(1, 0);
 
 /* As pages_map(). Release with pages_unmap(). */
 void *alloc_pages(size_t size);

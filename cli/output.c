@@ -1,6 +1,6 @@
 #include "cli/output.h"
 
-#include "base/buffer.h"
+#include "base/alloc.h"
 #include "base/escape.h"
 
 #include <assert.h>
@@ -52,12 +52,10 @@ struct error *output_flush(void)
 
 void output_note(const char *format, ...)
 {
-    struct buffer buffer = {0};
     va_list arguments;
     va_start(arguments, format);
-    buffer_append_vformat(&buffer, format, arguments);
+    char *message = alloc_vformat(format, arguments);
     va_end(arguments);
-    char *message = buffer_take_string(&buffer);
     char *escaped = escape_for_terminal(message);
 
     struct termios mode;

@@ -1,5 +1,7 @@
 #include "replayer/gdb/session.h"
 
+#include "base/alloc.h"
+
 #include "base/escape.h"
 
 #include <stdlib.h>
@@ -22,12 +24,10 @@ bool session_check(struct session *session, const struct cursor *fields)
 
 void session_print(struct session *session, const char *format, ...)
 {
-    struct buffer buffer = {0};
     va_list arguments;
     va_start(arguments, format);
-    buffer_append_vformat(&buffer, format, arguments);
+    char *text = alloc_vformat(format, arguments);
     va_end(arguments);
-    char *text = buffer_take_string(&buffer);
     link_print(&session->link, text);
     free(text);
 }

@@ -138,12 +138,10 @@ void content_close(struct content *content)
 
 void peek_fail(struct peek *peek, const char *format, ...)
 {
-    struct buffer text = {0};
     va_list arguments;
     va_start(arguments, format);
-    buffer_append_vformat(&text, format, arguments);
+    char *message = alloc_vformat(format, arguments);
     va_end(arguments);
-    char *message = buffer_take_string(&text);
     peek->error = error_first(peek->error, error_new(ERROR_FAILED, "%s", message));
     free(message);
 }
