@@ -13,9 +13,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from harness import DAMAGED, FAILED, ROOT, TRUNCATED, USAGE, jsonl, recount, start, wait_until
 from tiny import IDLE, NETWORK, ROTATION, finish_tiny, start_tiny, wait_for_drops
+from unsealer import END, SIGNATURE, read_chunks
 
-FIRST_CHUNK = 124
-END, SIGNATURE = 8, 13
 HEAD = re.compile(r"signed head (\S+)")
 
 
@@ -29,15 +28,6 @@ def subkey(key, number):
     return hashlib.blake2b(
         digest_size=32, key=key_bytes(key), salt=salt, person=b"recount1"
     ).digest()
-
-
-def chunks(data):
-    """Gives each one's kind, offset and payload."""
-    offset = FIRST_CHUNK
-    while offset < len(data):
-        kind, size = struct.unpack_from("<H2xI", data, offset)
-        yield kind, offset, data[offset + 12 : offset + 12 + size]
-        offset += 12 + size + 32
 
 
 def custody(path, key, *flags, **options):
@@ -76,13 +66,13 @@ def test_keygen_writes_the_documented_format_and_replaces_nothing(tmp_path):
 def test_another_library_accepts_every_signature(signed, key):
     data = signed[0].read_bytes()
     public = ed25519.Ed25519PublicKey.from_public_bytes(key_bytes(f"{key}.pub")[:32])
-    found = list(chunks(data))
-    assert [kind for kind, _, _ in found[-2:]] == [END, SIGNATURE]
-    signatures = [(offset, payload) for kind, offset, payload in found if kind == SIGNATURE]
-    for offset, payload in signatures:
-        assert len(payload) + 12 + 32 == 162
-        time, signature = payload[-74:-66], payload[-64:]
-        place = struct.pack("<Q", offset) + data[offset - 32 : offset]
+    found = list(read_chunks(data))
+    assert [chunk.kind for chunk in found[-2:]] == [END, SIGNATURE]
+    signatures = [chunk for chunk in found if chunk.kind == SIGNATURE]
+    for chunk in signatures:
+        assert len(chunk.payload) + 12 + 32 == 162
+        time, signature = chunk.payload[-74:-66], chunk.payload[-64:]
+        place = struct.pack("<Q", chunk.offset) + chunk.previous
         public.verify(signature, b"recount head 1\n\0" + place + time)
     assert custody(signed[0], key)["signatures"] == len(signatures)
 
@@ -108,7 +98,7 @@ def test_cut_end_looks_like_a_crash_until_a_head_is_given(tmp_path, signed, key)
     path, heads = signed
     data = path.read_bytes()
     cut = tmp_path / "cut.rec"
-    cut.write_bytes(data[: next(offset for kind, offset, _ in chunks(data) if kind == END)])
+    cut.write_bytes(data[: next(c.offset for c in read_chunks(data) if c.kind == END)])
     assert not custody(cut, key, "--head", heads[0], status=TRUNCATED)["end_signed"]
     assert "has been cut" in recount("verify", cut, "--head", heads[-1], status=DAMAGED).stderr
     wrong = heads[0][:-1] + ("1" if heads[0].endswith("0") else "0")
