@@ -21,6 +21,7 @@ recount_fuzzer(virtio LIBRARIES machine_rig)
 foreach(read get get_member read read_list read_pointer try_read)
   target_link_options(fuzz_structures PRIVATE LINKER:--wrap=kernel_${read})
 endforeach()
+target_link_options(fuzz_structures PRIVATE LINKER:--wrap=replay_read_physical)
 
 add_executable(fuzz_seeds seeds.c ../cpu/behaviour/noise.c)
 target_include_directories(fuzz_seeds PRIVATE ../cpu/behaviour)

@@ -1,16 +1,19 @@
 /*
  * The walks of a kernel's structures, over the memory of a real guest: $FUZZ_GUEST is a recording
- * that begins while it runs. A first walk notes each word that is read. An input is a list of edits
- * to those words, which are undone after its walk.
+ * that begins while it runs. Each walk first notes the words that it reads. An input chooses a
+ * walk, and lists edits to its words, which are undone afterwards.
  */
 #include "fuzz.h"
 
+#include "analyzers/linux/pages/free_pages.h"
+#include "analyzers/linux/pages/own_pages.h"
 #include "analyzers/linux/process/arguments.h"
 #include "analyzers/linux/process/descriptors.h"
 #include "analyzers/linux/process/mappings.h"
 #include "analyzers/linux/process/status.h"
 #include "analyzers/linux/process/users.h"
 #include "analyzers/linux/symbols/modules.h"
+#include "base/alloc.h"
 #include "base/cursor.h"
 
 #include <assert.h>
@@ -20,28 +23,39 @@
 #define MAX_WORDS_OF_A_READ 32
 #define MAX_EDITS 16
 
+/* One member is read of each frame of RAM, and would crowd out the rest. So most are passed over.
+ */
+#define SAMPLING 128
+
 void __lsan_disable(void);
 void __lsan_enable(void);
+
+struct walk {
+    void (*run)(void);
+    size_t word_count;
+    gva_t *words;
+};
 
 /* Neither libFuzzer nor the linker's wrappers pass a context. */
 static struct {
     struct replay *replay;
     struct kernel *kernel;
     struct inspector inspector;
-    bool is_noting;
-    size_t word_count;
-    size_t first_module_word;
-    gva_t words[MAX_WORDS];
+    gva_t direct_map;
+    struct page_set free_pages;           /* before any edit */
+    bool is_forged;                       /* the edits may agree with one another */
+    struct walk *noting;                  /* or NULL */
+    size_t member_reads[GUEST_PAGE_SIZE]; /* by offset */
 } guest;
 
 static void note(gva_t address, size_t size)
 {
-    for (size_t i = 0; guest.is_noting && i < MAX_WORDS_OF_A_READ && i * sizeof(gva_t) < size;
-         i++) {
+    struct walk *walk = guest.noting;
+    for (size_t i = 0; walk && i < MAX_WORDS_OF_A_READ && i * sizeof(gva_t) < size; i++) {
         gva_t word = address + i * sizeof(gva_t);
-        if (guest.word_count < MAX_WORDS && page_remaining(word) >= sizeof(gva_t) &&
-            !memmem(guest.words, guest.word_count * sizeof(word), &word, sizeof(word))) {
-            guest.words[guest.word_count++] = word;
+        if (walk->word_count < MAX_WORDS && page_remaining(word) >= sizeof(gva_t) &&
+            !memmem(walk->words, walk->word_count * sizeof(word), &word, sizeof(word))) {
+            walk->words[walk->word_count++] = word;
         }
     }
 }
@@ -53,6 +67,7 @@ WRAPPED(kernel_read);
 WRAPPED(kernel_read_list);
 WRAPPED(kernel_read_pointer);
 WRAPPED(kernel_try_read);
+WRAPPED(replay_read_physical);
 
 uint64_t __wrap_kernel_get(const struct kernel *kernel, gva_t structure, enum field field)
 {
@@ -63,7 +78,10 @@ uint64_t __wrap_kernel_get(const struct kernel *kernel, gva_t structure, enum fi
 uint64_t __wrap_kernel_get_member(const struct kernel *kernel, gva_t structure,
                                   struct member member)
 {
-    note(structure + member.offset, 1);
+    size_t count = guest.member_reads[member.offset % GUEST_PAGE_SIZE]++;
+    if (count < SAMPLING || count % SAMPLING == 0) {
+        note(structure + member.offset, 1);
+    }
     return __real_kernel_get_member(kernel, structure, member);
 }
 
@@ -95,6 +113,20 @@ bool __wrap_kernel_try_read(const struct kernel *kernel, gva_t address, void *da
     return __real_kernel_try_read(kernel, address, data, size);
 }
 
+/* A whole page is a page table. Its entries are edited through the kernel's map of all RAM. */
+bool __wrap_replay_read_physical(const struct replay *replay, gpa_t address, void *data,
+                                 size_t size)
+{
+    bool is_read = __real_replay_read_physical(replay, address, data, size);
+    for (size_t at = 0; guest.noting && is_read && size == GUEST_PAGE_SIZE && at < size;
+         at += sizeof(uint64_t)) {
+        if (!bytes_are_zero((uint8_t *)data + at, sizeof(uint64_t))) {
+            note(guest.direct_map + address + at, 1);
+        }
+    }
+    return is_read;
+}
+
 static void walk_process(const struct system *system, const struct process *process)
 {
     size_t count;
@@ -110,7 +142,7 @@ static void walk_process(const struct system *system, const struct process *proc
     buffer_free(&maps);
 }
 
-static void walk(void)
+static void walk_processes(void)
 {
     const struct system *system = guest.inspector.system;
     size_t count;
@@ -128,7 +160,6 @@ static void walk(void)
     kernel_end_reading(guest.kernel);
 }
 
-/* Slow, since it searches the types, so only an edit of a module asks for it. */
 static void walk_modules(void)
 {
     size_t count;
@@ -139,10 +170,50 @@ static void walk_modules(void)
     free(modules);
 }
 
+/* No single wrong word may make a page free that is in use. */
+static void walk_free_pages(void)
+{
+    struct page_set pages;
+    require(free_pages_find(guest.kernel, &pages));
+    if (guest.noting) {
+        assert(page_set_count(&pages) > 0);
+        guest.free_pages = pages;
+        return;
+    }
+    for (size_t i = 0; i < pages.limit / PAGE_SET_WORD_BITS && !guest.is_forged; i++) {
+        assert(!(pages.words[i] & ~guest.free_pages.words[i]));
+    }
+    page_set_free(&pages);
+}
+
+static bool is_any_but_init(void *context, const struct process *process)
+{
+    (void)context;
+    return process->id.pid != 1;
+}
+
+/* Damage must leave no page public. */
+static void walk_own_pages(void)
+{
+    struct page_set pages;
+    uint64_t damage = kernel_damage_count(guest.kernel);
+    require(own_pages_find(guest.inspector.system, is_any_but_init, NULL, &pages));
+    assert(page_set_count(&pages) > 0 || !guest.noting);
+    assert(page_set_count(&pages) == 0 || kernel_damage_count(guest.kernel) == damage);
+    page_set_free(&pages);
+}
+
+static struct walk walks[] = {
+    {.run = walk_processes},
+    {.run = walk_modules},
+    {.run = walk_free_pages},
+    {.run = walk_own_pages},
+};
+
 static void expect_damage_later(void *context)
 {
     (void)context;
-    assert(!guest.is_noting);
+    assert(!guest.noting);
 }
 
 int LLVMFuzzerInitialize(int *count, char ***arguments)
@@ -158,12 +229,16 @@ int LLVMFuzzerInitialize(int *count, char ***arguments)
     require(kernel_open(guest.replay, NULL, expect_damage_later, NULL, &guest.kernel));
     require(system_open(guest.kernel, &system));
     require(inspector_open(system, &guest.inspector));
-    guest.is_noting = true;
-    walk();
-    guest.first_module_word = guest.word_count;
-    walk_modules();
-    guest.is_noting = false;
-    fprintf(stderr, "A walk reads %zu words\n", guest.word_count);
+    guest.direct_map =
+        kernel_read_pointer(guest.kernel, kernel_symbol(guest.kernel, "page_offset_base"));
+    for (size_t i = 0; i < ARRAY_SIZE(walks); i++) {
+        memset(guest.member_reads, 0, sizeof(guest.member_reads));
+        walks[i].words = alloc_zeroed(MAX_WORDS * sizeof(gva_t));
+        guest.noting = &walks[i];
+        walks[i].run();
+        fprintf(stderr, "Walk %zu reads %zu words\n", i, walks[i].word_count);
+    }
+    guest.noting = NULL;
     return 0;
 }
 
@@ -175,13 +250,13 @@ static uint8_t *find_word(gva_t address)
     return (uint8_t *)replay_peek(guest.replay, registers.cr3, address);
 }
 
-static gva_t take_word(struct cursor *input)
+static gva_t take_word(struct cursor *input, const struct walk *walk)
 {
-    return guest.words[cursor_u16(input) % guest.word_count];
+    return walk->words[cursor_u16(input) % walk->word_count];
 }
 
 /* Wild pointers fail at once. Those to other structures make loops, and confuse types. */
-static uint64_t take_value(struct cursor *input, uint64_t old)
+static uint64_t take_value(struct cursor *input, const struct walk *walk, uint64_t old)
 {
     uint64_t other = 0;
     switch (cursor_u8(input) % 6) {
@@ -194,9 +269,9 @@ static uint64_t take_value(struct cursor *input, uint64_t old)
     case 3:
         return old ^ BIT(cursor_u8(input) % 64);
     case 4:
-        return take_word(input);
+        return take_word(input, walk);
     default:
-        kernel_try_read(guest.kernel, take_word(input), &other, sizeof(other));
+        kernel_try_read(guest.kernel, take_word(input, walk), &other, sizeof(other));
         return other;
     }
 }
@@ -208,23 +283,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         uint64_t old;
     } edits[MAX_EDITS];
     size_t count = 0;
-    bool edits_a_module = false;
     struct cursor input = cursor_over(data, size);
+    const struct walk *walk = &walks[cursor_u8(&input) % ARRAY_SIZE(walks)];
     while (count < MAX_EDITS && cursor_remaining(&input)) {
-        size_t word = cursor_u16(&input) % guest.word_count;
-        uint8_t *place = find_word(guest.words[word]);
-        edits_a_module |= word >= guest.first_module_word;
+        uint8_t *place = find_word(take_word(&input, walk));
         if (place) {
             edits[count].place = place;
             memcpy(&edits[count].old, place, sizeof(uint64_t));
-            memcpy(place, &(uint64_t){take_value(&input, edits[count].old)}, sizeof(uint64_t));
+            memcpy(place, &(uint64_t){take_value(&input, walk, edits[count].old)},
+                   sizeof(uint64_t));
             count++;
         }
     }
-    walk();
-    if (edits_a_module) {
-        walk_modules();
-    }
+    guest.is_forged = count > 1;
+    walk->run();
     while (count-- > 0) {
         memcpy(edits[count].place, &edits[count].old, sizeof(uint64_t));
     }

@@ -340,7 +340,7 @@ def test_damage_never_frees_or_exposes_a_page(census, frames):
     chosen = [str(frames[label]) for label in ("private", "inherited", "piped")]
     lines = run_tool(BUILD / "tests/damage_pages", census[0], census[2], *chosen)
     cases = re.findall(r"(.*): (\d+) (\d+) (\d)", lines.decode())
-    assert len(cases) == 14
+    assert len(cases) == 16
     # These leave every structure well-formed.
     silent = ("an entry for", "counts that", "a hidden user")
     for name, gained, lost, is_reported in cases:

@@ -2,6 +2,9 @@
 
 #define HEAD_IS_ELSEWHERE 1
 
+/* KASLR moves the array in steps of this size. */
+#define ARRAY_ALIGNMENT GIB
+
 static const char *const field_names[PAGE_FIELD_COUNT] = {
     [PAGE_LINK] = "page.lru",
     [PAGE_HEAD] = "page.compound_head",
@@ -23,6 +26,11 @@ struct error *page_array_open(const struct kernel *kernel, struct page_array *ar
     array->ram_count = replay_ram_ranges(kernel_replay(kernel), array->ram);
     struct ram_range last = array->ram[array->ram_count - 1];
     array->limit = (last.start + last.size) / GUEST_PAGE_SIZE;
+    /* From a start that is a little off, every list would look whole and name the wrong frames. */
+    if (array->start % ARRAY_ALIGNMENT != 0) {
+        kernel_report_damage(kernel);
+        array->ram_count = 0;
+    }
     return types_find_members(types, field_names, PAGE_FIELD_COUNT, array->layout);
 }
 

@@ -25,6 +25,7 @@ struct page_array {
     uint64_t limit; /* the frame after the last of RAM */
 };
 
+/* If its place is damaged, that is reported, and no frame counts as RAM. */
 struct error *page_array_open(const struct kernel *kernel, struct page_array *array) MUST_CHECK;
 
 bool page_array_is_ram(const struct page_array *array, uint64_t first, uint64_t count);

@@ -236,6 +236,12 @@ static void damage_processes(struct guest *guest, uint64_t private, uint64_t inh
     judge(guest, "a loop of processes");
 }
 
+static void displace_array(struct guest *guest)
+{
+    poke(guest, kernel_symbol(guest->kernel, "vmemmap_base"), page_of(guest, 16), sizeof(gva_t));
+    judge(guest, "a displaced array of pages");
+}
+
 static void choose_search(struct guest *guest, struct page_set (*search)(const struct guest *guest))
 {
     page_set_free(&guest->truth);
@@ -265,8 +271,10 @@ int main(int count, char **arguments)
     require(system_open(guest.kernel, &guest.system));
 
     choose_search(&guest, search_free);
+    displace_array(&guest);
     damage_allocator(&guest, private);
     choose_search(&guest, search_own);
+    displace_array(&guest);
     damage_processes(&guest, private, strtoull(arguments[4], NULL, 10),
                      strtoull(arguments[5], NULL, 10));
 
