@@ -116,6 +116,8 @@ _Noreturn static void become_shipper(int socket, const struct ship_options *opti
         board->is_usage_wrong = error->kind == ERROR_USAGE;
     }
     board->has_succeeded = !error;
+    /* A thread that is stuck on a mount may keep the socket open beyond the exit. */
+    shutdown(STDIN_FILENO, SHUT_RDWR);
     _exit(EXIT_SUCCESS);
 }
 

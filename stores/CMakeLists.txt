@@ -21,6 +21,7 @@ recount_layer(stores
   spool.c
   store.c
   stored.c
+  watchdog.c
 )
 # libcurl is not linked: http.c loads it.
 target_include_directories(stores SYSTEM PRIVATE ${CURL_INCLUDE_DIRS})

@@ -1,7 +1,7 @@
 /* A store that is a directory, with a file for each object. */
 #include "base/alloc.h"
 #include "base/file.h"
-#include "stores/backend.h"
+#include "stores/watchdog.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -148,23 +148,33 @@ static struct error *publish(int directory, const char *temporary, const char *n
                : error_from_errno(errno, "cannot write the directory");
 }
 
-static struct error *add(struct store *store, const char *name, const struct buffer *content)
+static struct error *add_to(int directory, const char *name, const struct buffer *content)
 {
-    int directory;
-    struct error *error = enter(path_of(store), &directory);
-    if (error) {
-        return error;
+    /* An attempt that outlasted its deadline may have got it there, and another would be as slow.
+     */
+    if (fstatat(directory, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0) {
+        return error_from_errno(EEXIST, "cannot create %s", name);
     }
     uint64_t unique;
     randombytes_buf(&unique, sizeof(unique));
     char *temporary = alloc_format(".partial-%016" PRIx64, unique);
-    error = write_new(directory, temporary, content);
+    struct error *error = write_new(directory, temporary, content);
     if (!error) {
         error = publish(directory, temporary, name);
     }
     unlinkat(directory, temporary, 0);
     free(temporary);
-    close(directory);
+    return error;
+}
+
+static struct error *add(struct store *store, const char *name, const struct buffer *content)
+{
+    int directory;
+    struct error *error = enter(path_of(store), &directory);
+    if (!error) {
+        error = add_to(directory, name, content);
+        close(directory);
+    }
     return error;
 }
 
@@ -176,13 +186,14 @@ static void release(struct store *store)
 
 struct error *directory_open(const char *address, struct store **store)
 {
-    static const struct store_methods methods = {list, get, add, release, SANDBOX_SHIP};
+    static const struct store_methods methods = {list, get, add, release};
     if (address[0] != '/') {
         return error_new(ERROR_USAGE, "the path must be absolute, as in file:///mnt/evidence/web");
     }
     struct directory *directory = alloc_zeroed(sizeof(*directory));
     directory->store.methods = &methods;
+    directory->store.adding_profile = SANDBOX_SHIP;
     directory->path = alloc_string(address);
-    *store = &directory->store;
+    *store = watchdog_create(&directory->store, STORE_STALL_SECONDS * NS_PER_SECOND);
     return NULL;
 }

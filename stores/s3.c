@@ -16,7 +16,6 @@
 #define PAGE_KEYS 1000
 #define MAX_PAGES 20000
 
-#define STALL_SECONDS 20
 #define READ_ATTEMPTS 4
 #define FIRST_PAUSE (NS_PER_SECOND / 10)
 
@@ -146,15 +145,16 @@ static void release(struct store *store)
 
 struct error *s3_open(const char *address, struct store **store)
 {
-    static const struct store_methods methods = {list, get, add, release, SANDBOX_FETCH};
+    static const struct store_methods methods = {list, get, add, release};
     struct s3 *s3 = alloc_zeroed(sizeof(*s3));
     s3->store.methods = &methods;
+    s3->store.adding_profile = SANDBOX_FETCH;
     struct error *error = s3_address_parse(address, &s3->address);
     if (!error) {
         const struct s3_address *found = &s3->address;
-        struct http_settings settings = {found->region, found->key_id,    found->secret,
-                                         found->token,  found->ca_bundle, &s3->store.is_cancelled,
-                                         STALL_SECONDS};
+        struct http_settings settings = {
+            found->region,    found->key_id,           found->secret,      found->token,
+            found->ca_bundle, &s3->store.is_cancelled, STORE_STALL_SECONDS};
         error = http_open(&settings, &s3->http);
     }
     if (error) {

@@ -100,7 +100,7 @@ void store_set_close(struct store_set *set)
 enum sandbox_profile store_set_adding_profile(const struct store_set *set)
 {
     for (size_t i = 0; i < set->count; i++) {
-        if (set->items[i]->methods->adding_profile == SANDBOX_SHIP) {
+        if (set->items[i]->adding_profile == SANDBOX_SHIP) {
             return SANDBOX_SHIP;
         }
     }

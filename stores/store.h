@@ -68,5 +68,5 @@ struct error *store_get(struct store *store, const char *name, uint64_t offset, 
 struct error *store_add(struct store *store, const char *name,
                         const struct buffer *content) MUST_CHECK;
 
-/* Requests over the network fail soon from now on, even one that another thread has under way. */
+/* Requests fail soon from now on, even one that another thread has under way. */
 void store_cancel(struct store *store);
