@@ -36,6 +36,8 @@ recount_layer(cli
   export/file.c
   export/memory.c
   export/memory_image.c
+  export/memory_process.c
+  export/memory_sealed.c
   export/memory_selection.c
   export/moment.c
   export/pcap.c

@@ -57,6 +57,9 @@ struct chunk_writer;
 
 /* Creates `path` for its owner alone, and fails if it exists. */
 struct error *chunk_writer_create(const char *path, struct chunk_writer **writer) MUST_CHECK;
+
+/* The same in an empty file, which it takes even if it fails. Such a writer is never discarded. */
+struct error *chunk_writer_adopt(int fd, const char *name, struct chunk_writer **writer) MUST_CHECK;
 void chunk_writer_close(struct chunk_writer *writer);
 
 /* Call it before any chunk is written. It does nothing if there are no recipients. */

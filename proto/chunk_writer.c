@@ -59,24 +59,16 @@ static void sync_directory(const char *path)
     free(copy);
 }
 
-struct error *chunk_writer_create(const char *path, struct chunk_writer **writer)
+struct error *chunk_writer_adopt(int fd, const char *name, struct chunk_writer **writer)
 {
     struct error *error = framing_init();
     if (error) {
+        close(fd);
         return error;
     }
-    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (fd < 0) {
-        return errno == EEXIST
-                   ? error_new(ERROR_FAILED, "%s already exists; choose another output", path)
-                   : error_from_errno(errno, "cannot create %s", path);
-    }
-    /* For followers. Where locks do not work, the recording is as good without. */
-    flock(fd, LOCK_EX | LOCK_NB);
-    sync_directory(path);
     struct preamble preamble = framing_preamble(FORMAT_VERSION);
     struct chunk_writer *created = alloc_zeroed(sizeof(*created));
-    created->path = alloc_string(path);
+    created->path = alloc_string(name);
     created->fd = fd;
     created->link = preamble.link;
     reserve_init(&created->reserve, fd, created->path);
@@ -86,11 +78,29 @@ struct error *chunk_writer_create(const char *path, struct chunk_writer **writer
     buffer_append(&created->chunk, &hint, sizeof(hint));
     error = append(created, created->chunk.data, created->chunk.size);
     if (error) {
-        chunk_writer_discard(created);
+        chunk_writer_close(created);
         return error;
     }
     *writer = created;
     return NULL;
+}
+
+struct error *chunk_writer_create(const char *path, struct chunk_writer **writer)
+{
+    int fd = open(path, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (fd < 0) {
+        return errno == EEXIST
+                   ? error_new(ERROR_FAILED, "%s already exists; choose another output", path)
+                   : error_from_errno(errno, "cannot create %s", path);
+    }
+    /* For followers. Where locks do not work, the recording is as good without. */
+    flock(fd, LOCK_EX | LOCK_NB);
+    sync_directory(path);
+    struct error *error = chunk_writer_adopt(fd, path, writer);
+    if (error) {
+        unlink(path);
+    }
+    return error;
 }
 
 void chunk_writer_close(struct chunk_writer *writer)

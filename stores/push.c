@@ -56,6 +56,24 @@ static struct error *read_object(void *context, const struct object *object, uin
                                                         : spool_read(&push->spool, object, bytes);
 }
 
+static struct error *occupied(const struct inventory *inventory, const struct store_set *stores)
+{
+    return error_new(ERROR_FAILED, "%s holds another recording; give each a folder of its own",
+                     store_url(stores->items[inventory->listed.items[0].store]));
+}
+
+struct error *push_check_vacant(const struct store_set *stores)
+{
+    struct inventory inventory = {0};
+    for (size_t i = 0; i < stores->count && !inventory.listed.count; i++) {
+        /* The push meets the same failures, and reports them. */
+        error_free(inventory_list(&inventory, stores, i));
+    }
+    struct error *error = inventory.listed.count ? occupied(&inventory, stores) : NULL;
+    inventory_free(&inventory);
+    return error;
+}
+
 static struct error *take_inventory(struct push *push)
 {
     const struct placement *placement = &push->settings->placement;
@@ -70,9 +88,7 @@ static struct error *take_inventory(struct push *push)
     }
     inventory_select(inventory, push->spool.recording, UINT64_MAX);
     if (inventory->listed.count && !inventory->ranges.count && !inventory->hints.count) {
-        const struct copy *other = &inventory->listed.items[0];
-        return error_new(ERROR_FAILED, "%s holds another recording; give each a folder of its own",
-                         store_url(placement->stores->items[other->store]));
+        return occupied(inventory, placement->stores);
     }
     return NULL;
 }
@@ -145,9 +161,8 @@ static struct error *await_delivery(struct push *push, struct push_result *resul
             return NULL;
         }
         if (state.is_hopeless || clock_monotonic() - state.last_success > settings->timeout) {
-            return error_wrap(delivery_explain(push->delivery),
-                              "%s is not all stored, and another push would carry on",
-                              push->spool.name);
+            return error_wrap(delivery_explain(push->delivery), "%s is not all stored, and %s",
+                              push->spool.name, settings->remedy);
         }
         if (settings->show_progress && state.oldest.object.kind != OBJECT_HINT) {
             settings->show_progress(settings->context, state.oldest.object.start, result->size);

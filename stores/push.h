@@ -9,6 +9,7 @@ struct push_settings {
     /* Is called a few times a second, unless it is NULL. */
     void (*show_progress)(void *context, uint64_t done, uint64_t total);
     void *context;
+    const char *remedy; /* ends "NAME is not all stored, and " */
 };
 
 struct push_result {
@@ -24,3 +25,6 @@ struct push_result {
  */
 struct error *push_file(int fd, const char *name, const struct push_settings *settings,
                         struct push_result *result) MUST_CHECK;
+
+/* For a file that is still to be made: fails if a store is seen to hold a recording already. */
+struct error *push_check_vacant(const struct store_set *stores) MUST_CHECK;

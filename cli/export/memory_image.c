@@ -17,6 +17,16 @@ struct lime_header {
     uint64_t reserved;
 };
 
+struct error *option_image_format(const char *text, void *field)
+{
+    static const char *const names[] = {
+        [IMAGE_ELF] = "elf", [IMAGE_LIME] = "lime", [IMAGE_RAW] = "raw"};
+    size_t index = 0;
+    struct error *error = option_choose(text, names, ARRAY_SIZE(names), &index);
+    *(enum image_format *)field = index;
+    return error;
+}
+
 /* The memory of a guest that cannot be analysed is evidence all the same. */
 static struct error *find_placement(struct analysis *analysis, struct placement *placement)
 {
@@ -68,17 +78,17 @@ static void plan_sections(struct memory_image *image, enum image_format format)
     }
 }
 
-struct error *memory_image_plan(struct analysis *analysis, enum image_format format,
-                                const struct selection_options *options, struct memory_image *image)
+struct error *memory_image_plan(struct analysis *analysis, const struct image_options *options,
+                                struct memory_image *image)
 {
     *image = (struct memory_image){.replay = analysis->replay};
     struct error *error = analysis_seek(analysis, analysis->settings->at);
-    error = error ? error : selection_make(analysis, options, &image->selection);
-    if (!error && format == IMAGE_ELF) {
+    error = error ? error : selection_make(analysis, &options->selection, &image->selection);
+    if (!error && options->format == IMAGE_ELF) {
         error = make_elf_header(analysis, &image->sections[0].header);
     }
     if (!error) {
-        plan_sections(image, format);
+        plan_sections(image, options->format);
     }
     return error;
 }

@@ -10,6 +10,15 @@ enum image_format {
     IMAGE_RAW,
 };
 
+#define IMAGE_FORMAT_HELP "elf (default), lime or raw"
+
+option_parser option_image_format; /* enum image_format */
+
+struct image_options {
+    enum image_format format;
+    struct selection_options selection;
+};
+
 /* In the file: the header, then `gap` zeros, then the range of RAM. */
 struct image_section {
     struct buffer header;
@@ -25,8 +34,7 @@ struct memory_image {
 };
 
 /* Goes to --at, where the replay must then stay. Free the image even after a failure. */
-struct error *memory_image_plan(struct analysis *analysis, enum image_format format,
-                                const struct selection_options *options,
+struct error *memory_image_plan(struct analysis *analysis, const struct image_options *options,
                                 struct memory_image *image) MUST_CHECK;
 void memory_image_free(struct memory_image *image);
 

@@ -202,6 +202,14 @@ def plain(module_lab, census):
 
 
 @pytest.fixture(scope="module")
+def zeroed(module_lab, census):
+    """The image, and what the export said."""
+    path = module_lab.new_path("zeroed")
+    flags = ["--format", "raw", "--zero-free", "-o", path]
+    return path, recount("export", "memory", *census, *flags).stderr
+
+
+@pytest.fixture(scope="module")
 def sealed(module_lab, census, key):
     path = module_lab.new_path("sealed")
     flags = ["--format", "raw", "--seal", f"{key}.pub", "--public", "public"]
@@ -309,12 +317,10 @@ def test_drgn_and_gdb_open_the_core(recording, symbols, core):
     assert int(shown.split()[-1], 16) - hooked in (0, len(b"\xf3\x0f\x1e\xfa"))
 
 
-def test_free_pages_are_those_of_the_guest_s_proc(recording, census, plain, lab):
+def test_free_pages_are_those_of_the_guest_s_proc(recording, plain, zeroed):
     buddy_count, cached_count, *runs = printed(recording, "census")[0].split()
     kinds = "".join(run[0] * int(run[1:]) for run in runs)
-    image = lab.new_path("zeroed")
-    flags = ["--format", "raw", "--zero-free", "-o", image]
-    note = recount("export", "memory", *census, *flags).stderr
+    image, note = zeroed
     assert note == f"recount: {int(buddy_count) + int(cached_count)} free pages become zeros\n"
 
     before, after = pages_of(plain), pages_of(image)
@@ -334,6 +340,16 @@ def test_only_a_process_s_own_pages_are_public(sealed, plain, frames, key, lab):
     public = pages_of(unseal(sealed, lab.new_path("public"), "--public-only"))
     assert public.items() <= everything.items()
     assert {label for label in frames if marker(label) in public.values()} == PUBLIC_LABELS
+
+
+def test_push_sends_the_same_selection(census, zeroed, key, lab):
+    flags = ["--memory", "--image-format", "raw", "--zero-free", "--public", "public"]
+    url = lab.new_path("store").as_uri()
+    recount("push", *census, url, *flags, "--seal", f"{key}.pub")
+    assert filecmp.cmp(unseal(url, lab.new_path("raw"), "--key", key), zeroed[0], shallow=False)
+    shown = pages_of(unseal(url, lab.new_path("public"), "--public-only")).values()
+    labels = PUBLIC_LABELS | PRIVATE_LABELS
+    assert {label for label in labels if marker(label) in shown} == PUBLIC_LABELS
 
 
 def test_damage_never_frees_or_exposes_a_page(census, frames):

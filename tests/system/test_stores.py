@@ -256,6 +256,16 @@ def test_pulled_image_is_checked_too(lab, directory):
     pull(lab, directory, "c", status=DAMAGED)
 
 
+def test_memory_is_pushed_as_it_is_exported(site, key, small):
+    flags = ["--memory", "--image-format", "lime", "--key", key, "--seal", f"{key}.pub"]
+    push(site, small.path, "ab", *flags, "--copies", "2", user="adder")
+    plain = recount("export", "memory", small.path, "--key", key, "--format", "lime", "-o", "-")
+    opened = recount(
+        "unseal", site.url("b"), "--key", key, "-o", "-", env=site.environment("reader")
+    )
+    assert opened.stdout == plain.stdout
+
+
 def test_bad_block_costs_only_itself(lab, directory, large):
     push(directory, large.path, "a")
     flip(directory, "a", data_names(directory, "a")[1], BLOCK_SIZE + 100)

@@ -1,6 +1,8 @@
 """Sealed memory images of a guest without Linux. test_export_files.py has those that need it."""
 
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -37,6 +39,42 @@ def test_all_is_encrypted_by_default_and_comes_back_from_a_store(files, tmp_path
     assert recount("unseal", store, "--public-only", "-o", "-").stdout == bytes(len(plain))
 
 
+def test_memory_is_pushed_from_one_store_to_another(files, tmp_path):
+    source, store = (tmp_path / "source").as_uri(), (tmp_path / "store").as_uri()
+    recount("push", KEPT.parent / "sealed/segments.rec", source)
+    shutil.copy(KEPT.parent / "sealed/reader", tmp_path)
+    (tmp_path / "reader").chmod(0o600)
+    reading = [source, "--key", tmp_path / "reader"]
+    command = ["push", *reading, store, "--memory", "--seal", files / "key.pub"]
+    recount(*command)
+    plain = recount("export", "memory", *reading, "-o", "-").stdout
+    assert recount("unseal", store, "--key", files / "key", "-o", "-").stdout == plain
+    assert "holds another recording" in recount(*command, status=FAILED).stderr
+
+
+def test_push_replays_in_the_sandbox_of_an_export(files, tmp_path):
+    def filters(name, *command):
+        """The lengths of those of the process that opens the recording, and of the others."""
+        tracer = ["strace", "-ff", "-e", "trace=seccomp,openat", "-o", tmp_path / name]
+        recount(*command, "--seal", files / "key.pub", "--no-cache", under=tracer)
+        found = {True: [], False: []}
+        for trace in map(Path.read_text, tmp_path.glob(f"{name}.*")):
+            found[str(RECORDING) in trace] += map(int, re.findall(r"_FILTER, .*len=(\d+)", trace))
+        return found[True], found[False]
+
+    [exporter], _ = filters("export", "export", "memory", RECORDING, "-o", tmp_path / "image")
+    [replayer], [sender] = filters("push", "push", RECORDING, (tmp_path / "a").as_uri(), "--memory")
+    assert exporter == replayer < sender
+
+
+def test_a_cut_recording_gives_an_image_and_its_status(files, tmp_path):
+    cut, store = tmp_path / "cut", (tmp_path / "store").as_uri()
+    cut.write_bytes(RECORDING.read_bytes()[:-1])
+    recount("push", cut, store, "--memory", "--seal", files / "key.pub", status=TRUNCATED)
+    plain = recount("export", "memory", cut, "-o", "-", status=TRUNCATED).stdout
+    assert recount("unseal", store, "--key", files / "key", "-o", "-").stdout == plain
+
+
 def test_an_image_is_pulled_as_it_was_pushed(tmp_path):
     store = (tmp_path / "store").as_uri()
     recount("push", KEPT / "image", store)
@@ -57,7 +95,7 @@ def test_free_pages_are_kept_where_there_is_no_kernel():
         ("export memory REC --public init -o OUT", USAGE, "needs --seal"),
         ("export memory REC --seal key.pub --public init -o OUT", FAILED, "--public"),
         ("export memory REC --seal key.pub -o -", USAGE, "needs a new file"),
-        ("export memory REC --seal key.pub -o URL", USAGE, "recount push"),
+        ("export memory REC --seal key.pub -o URL", USAGE, "recount push --memory"),
         ("unseal image -o OUT", FAILED, "--key"),
         ("unseal image --key other -o OUT", FAILED, "sealed to"),
         ("unseal image --key key --public-only -o OUT", USAGE, "not both"),
@@ -66,8 +104,14 @@ def test_free_pages_are_kept_where_there_is_no_kernel():
         ("unseal REC --key key -o OUT", FAILED, "not a sealed export"),
         ("ps image", FAILED, "recount unseal"),
         ("verify image", FAILED, "recount unseal"),
-        ("push REC URL --zero-free", USAGE, "checkpoints must stay exact"),
+        ("push REC URL --zero-free", USAGE, "--zero-free needs --memory"),
         ("push REC URL --public init", USAGE, "checkpoints must stay exact"),
+        ("push REC URL --seal key.pub", USAGE, "--seal needs --memory"),
+        ("push image URL --at 1s", USAGE, "need --memory"),
+        ("push image URL --image-format elf", USAGE, "need --memory"),
+        ("push REC URL --memory", USAGE, "needs --seal"),
+        ("push REC URL --memory --seal key.pub --public init", FAILED, "--public"),
+        ("push image URL --memory --seal key.pub --key key", FAILED, "recount unseal"),
     ],
 )
 def test_a_refusal_leaves_no_file(files, tmp_path, command, status, complaint):
