@@ -122,7 +122,7 @@ static void handle(void *context, const struct finding *finding)
     }
     report->count++;
     progress_clear(&report->analysis.progress);
-    char *member = finding->code && settings->dump_path ? dump_code(report, finding) : NULL;
+    char *member = finding->code && report->dump.stream ? dump_code(report, finding) : NULL;
     json_t *matches = finding->code && report->rules ? scan_code(report, finding) : NULL;
     if (settings->format == FORMAT_JSONL) {
         print_json(finding, member, matches);
@@ -171,11 +171,12 @@ static struct error *run(const void *untyped, const char *recording)
     }
     struct report report = {.settings = settings};
     struct error *error =
-        analysis_open(&report.analysis, recording, &settings->analysis, ANALYSIS_WATCHES);
-    if (!error && settings->rules_path) {
+        analysis_open_jobs(&report.analysis, recording, &settings->analysis, "detect");
+    bool is_scout = jobs_is_scout(report.analysis.jobs);
+    if (!error && settings->rules_path && !is_scout) {
         error = rules_load(settings->rules_path, &report.rules);
     }
-    if (!error && settings->dump_path) {
+    if (!error && settings->dump_path && !is_scout) {
         error = destination_open(&report.dump, settings->dump_path);
     }
     if (!error) {
@@ -205,7 +206,7 @@ const struct command detect_command = {
         {
             {detect_options, 0},
             {format_options, offsetof(struct detect_settings, format)},
-            {.options = patrol_jobs_options},
+            {jobs_options, offsetof(struct detect_settings, analysis.jobs)},
             ANALYSIS_GROUPS(stream_options, struct detect_settings),
         },
     .run = run,

@@ -70,24 +70,6 @@ const struct option_spec jobs_options[] = {
     {0},
 };
 
-static struct error *option_refuse_jobs(const char *text, void *field)
-{
-    (void)field;
-    uint32_t count = 0;
-    struct error *error = option_count(text, &count);
-    if (error || count == 1) {
-        return error;
-    }
-    return error_new(ERROR_USAGE, "this command replays in one pass, since when its detectors look "
-                                  "at the kernel, and which code is new to them, depend on all "
-                                  "that came before");
-}
-
-const struct option_spec patrol_jobs_options[] = {
-    {"jobs", "N", option_refuse_jobs, .help = "only 1: the detectors need one pass", .letter = 'j'},
-    {0},
-};
-
 bool jobs_are_wanted(const struct jobs_settings *settings)
 {
     return settings->count > 1 || settings->part.is_given || settings->part_path ||

@@ -44,9 +44,6 @@ option_parser option_segment; /* struct segment_choice */
 /* Into a struct jobs_settings. */
 extern const struct option_spec jobs_options[];
 
-/* For a command that has to replay in one pass: the same options, which say why. */
-extern const struct option_spec patrol_jobs_options[];
-
 bool jobs_are_wanted(const struct jobs_settings *settings);
 
 /* `analyzer` names what parts are for. With --jobs this returns in each scout too, as fork() does.

@@ -11,7 +11,7 @@
 #include <zstd.h>
 
 #define PART_MAGIC "RCNTPART"
-#define PART_VERSION 1
+#define PART_VERSION 2
 #define COMPRESSION_LEVEL 1
 
 #define KEY_SIZE crypto_secretstream_xchacha20poly1305_KEYBYTES
@@ -93,7 +93,8 @@ struct error *part_label_check(struct reader *reader, const char *analyzer,
         return error_new(ERROR_FAILED, "it is not a part; --part makes those");
     }
     if (label->version != PART_VERSION) {
-        return error_new(ERROR_FAILED, "its format is version %" PRIu32 "; use a newer recount",
+        return error_new(ERROR_FAILED,
+                         "its format is version %" PRIu32 "; make it again with this recount",
                          label->version);
     }
     if (memcmp(label->recording, reader_head(reader)->start.digest, LINK_SIZE) != 0) {

@@ -1,6 +1,7 @@
 pkg_check_modules(BLOCKS REQUIRED IMPORTED_TARGET liblz4 libxxhash)
 
 recount_layer(replayer
+  auditing.c
   block_store.c
   block_tree.c
   boundary.c

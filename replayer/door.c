@@ -87,7 +87,7 @@ static void write_console(void *context, const uint8_t *bytes, size_t size)
     struct replay *replay = context;
     checks_add_console(&replay->checks, bytes, size);
     if (replay->options.write_console && replay->mode == REPLAY_OBSERVED) {
-        scout_note_console(replay->scout, bytes, size);
+        scout_note_output(replay->scout, ITEM_CONSOLE, true, bytes, size);
         replay->options.write_console(replay->options.context, bytes, size);
     }
 }
@@ -101,7 +101,7 @@ void replay_watch_frames(struct replay *replay, frame_watch_fn *watch, void *con
 static void show_frame(struct replay *replay, bool is_sent, const uint8_t *frame, size_t size)
 {
     if (replay->watch_frame && replay->mode == REPLAY_OBSERVED) {
-        scout_note_frame(replay->scout, is_sent, frame, size);
+        scout_note_output(replay->scout, ITEM_FRAME, is_sent, frame, size);
         replay->watch_frame(replay->frame_watcher, is_sent, frame, size);
     }
 }

@@ -31,26 +31,40 @@ struct hook {
     bool may_come_late;
 };
 
-static void arm(struct cpu *cpu, const struct hook *hook)
+static uint8_t current_cpl(const struct replay *replay)
 {
+    struct guest_registers registers;
+    replay_get_registers(replay, &registers);
+    return registers.cpl;
+}
+
+static void arm(struct replay *replay, const struct hook *hook)
+{
+    struct cpu *cpu = machine_cpu(replay->machine);
     if (hook->kind == HOOK_INSTRUCTION) {
         cpu_add_breakpoint(cpu, hook->where);
     } else if (hook->kind == HOOK_MEMORY) {
         cpu_add_watchpoint(cpu, hook->where, hook->size, hook->access);
+    } else if (hook->kind == HOOK_LEAP) {
+        replay->hooks.leap_count++;
     } else if (hook->kind == HOOK_PRIVILEGE) {
         cpu_watch_privilege(cpu, true);
+        replay->hooks.privilege_count++;
+        replay->hooks.cpl = current_cpl(replay);
     } else if (hook->kind == HOOK_INTERRUPT) {
         cpu_watch_interrupts(cpu, true);
     } else if (hook->kind == HOOK_AUDIT) {
-        cpu_audit(cpu, true);
+        auditing_change_hooks(replay, true);
     }
 }
 
 static struct hook *add(struct replay *replay, struct hook hook)
 {
-    arm(machine_cpu(replay->machine), &hook);
+    arm(replay, &hook);
     if (hook.kind == HOOK_INSTRUCTION) {
         scout_note_hook(replay->scout, hook.where, true);
+    } else if (hook.kind == HOOK_PRIVILEGE) {
+        scout_note_late_start(replay->scout);
     }
     struct hook_list *hooks = &replay->hooks;
     hooks->changes++;
@@ -116,23 +130,22 @@ struct hook *hook_audit(struct replay *replay, audit_hook_fn *callback, void *co
     return add(replay, (struct hook){HOOK_AUDIT, .audit_callback = callback, .context = context});
 }
 
-void hook_mark_frame(struct replay *replay, gpa_t address, bool marks)
+static void disarm(struct replay *replay, const struct hook *hook)
 {
-    cpu_mark_frame(machine_cpu(replay->machine), address, marks);
-}
-
-static void disarm(struct cpu *cpu, const struct hook *hook)
-{
+    struct cpu *cpu = machine_cpu(replay->machine);
     if (hook->kind == HOOK_INSTRUCTION) {
         cpu_remove_breakpoint(cpu, hook->where);
     } else if (hook->kind == HOOK_MEMORY) {
         cpu_remove_watchpoint(cpu, hook->where, hook->size, hook->access);
+    } else if (hook->kind == HOOK_LEAP) {
+        replay->hooks.leap_count--;
     } else if (hook->kind == HOOK_PRIVILEGE) {
         cpu_watch_privilege(cpu, false);
+        replay->hooks.privilege_count--;
     } else if (hook->kind == HOOK_INTERRUPT) {
         cpu_watch_interrupts(cpu, false);
     } else if (hook->kind == HOOK_AUDIT) {
-        cpu_audit(cpu, false);
+        auditing_change_hooks(replay, false);
     }
 }
 
@@ -145,7 +158,7 @@ void hook_set_idle(struct hook *hook, bool is_idle)
 void hook_remove(struct replay *replay, struct hook *hook)
 {
     assert(hook->kind != HOOK_REMOVED);
-    disarm(machine_cpu(replay->machine), hook);
+    disarm(replay, hook);
     if (hook->kind == HOOK_INSTRUCTION) {
         scout_note_hook(replay->scout, hook->where, false);
     }
@@ -157,14 +170,14 @@ void hook_remove(struct replay *replay, struct hook *hook)
 void hooks_disarm(struct replay *replay)
 {
     for (size_t i = 0; i < replay->hooks.count; i++) {
-        disarm(machine_cpu(replay->machine), replay->hooks.items[i]);
+        disarm(replay, replay->hooks.items[i]);
     }
 }
 
 void hooks_arm(struct replay *replay)
 {
     for (size_t i = 0; i < replay->hooks.count; i++) {
-        arm(machine_cpu(replay->machine), replay->hooks.items[i]);
+        arm(replay, replay->hooks.items[i]);
     }
 }
 
@@ -226,21 +239,52 @@ static void fire_memory(struct replay *replay)
     free(hits);
 }
 
+void hooks_fire_for_audit(struct replay *replay, const struct audit_event *event)
+{
+    if (event->kind == AUDIT_NEW_CODE) {
+        scout_arrive_at_code(replay->scout, event);
+    }
+    size_t count = auditing_admit(replay, event) ? replay->hooks.count : 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct hook *hook = replay->hooks.items[i];
+        if (hook->kind == HOOK_AUDIT) {
+            hook->audit_callback(hook->context, event);
+        }
+    }
+    scout_leave(replay->scout);
+}
+
 static void fire_audit(struct replay *replay)
 {
     const struct audit_event *events;
-    size_t event_count = cpu_audit_events(machine_cpu(replay->machine), &events);
-    for (size_t i = 0, count = replay->hooks.count; i < count; i++) {
-        const struct hook *hook = replay->hooks.items[i];
-        for (size_t j = 0; hook->kind == HOOK_AUDIT && j < event_count; j++) {
-            hook->audit_callback(hook->context, &events[j]);
-        }
+    size_t count = cpu_audit_events(machine_cpu(replay->machine), &events);
+    for (size_t i = 0; i < count; i++) {
+        hooks_fire_for_audit(replay, &events[i]);
     }
+}
+
+void hooks_fire_for_inputs(struct replay *replay)
+{
+    if (replay->auditing.hook_count && cpu_take_audit_news(machine_cpu(replay->machine)) &&
+        replay->mode == REPLAY_OBSERVED) {
+        fire_audit(replay);
+    }
+}
+
+void hooks_fire_for_privilege(struct replay *replay)
+{
+    scout_arrive(replay->scout, STOP_PRIVILEGE);
+    uint8_t cpl = current_cpl(replay);
+    if (cpl != replay->hooks.cpl) {
+        replay->hooks.cpl = cpl;
+        fire(&replay->hooks, HOOK_PRIVILEGE, 0);
+    }
+    scout_leave(replay->scout);
 }
 
 void hooks_fire_at(struct replay *replay, gva_t address)
 {
-    scout_arrive(replay->scout);
+    scout_arrive(replay->scout, STOP_HOOK);
     fire(&replay->hooks, HOOK_INSTRUCTION, address);
     scout_leave(replay->scout);
 }
@@ -256,10 +300,10 @@ void hooks_fire_for_stop(struct replay *replay, enum machine_stop stop)
     } else if (stop == MACHINE_WATCHPOINT) {
         fire_memory(replay);
     } else if (stop == MACHINE_REBOOTED) {
-        scout_note_reboot(replay->scout);
+        scout_note_unseen(replay->scout);
         fire(&replay->hooks, HOOK_REBOOT, 0);
     } else if (stop == MACHINE_PRIVILEGE) {
-        fire(&replay->hooks, HOOK_PRIVILEGE, 0);
+        hooks_fire_for_privilege(replay);
     } else if (stop == MACHINE_INTERRUPT) {
         fire(&replay->hooks, HOOK_INTERRUPT, 0);
     } else if (stop == MACHINE_AUDIT) {
@@ -269,6 +313,7 @@ void hooks_fire_for_stop(struct replay *replay, enum machine_stop stop)
 
 void hooks_fire_for_leap(struct replay *replay)
 {
+    scout_note_leap(replay->scout);
     fire(&replay->hooks, HOOK_LEAP, 0);
 }
 
@@ -287,15 +332,34 @@ void hooks_fire_due(struct replay *replay)
     }
 }
 
+static bool is_unserved(const struct hook *hook, bool (*is_hooked)(const void *, gva_t),
+                        const void *context)
+{
+    switch (hook->kind) {
+    case HOOK_INSTRUCTION:
+        return !is_hooked(context, hook->where);
+    case HOOK_BRANCH_COUNT:
+        return !hook->may_come_late;
+    case HOOK_MEMORY:
+    case HOOK_INTERRUPT:
+        return true;
+    case HOOK_REMOVED:
+    case HOOK_REBOOT: /* A part tells of these by other means. */
+    case HOOK_LEAP:
+    case HOOK_PRIVILEGE:
+    case HOOK_AUDIT:
+        break;
+    }
+    return false;
+}
+
 void hooks_list_unserved(const struct replay *replay, bool (*is_hooked)(const void *, gva_t),
                          const void *context, struct unserved_hooks *unserved)
 {
     unserved->count = 0;
     for (size_t i = 0; i < replay->hooks.count; i++) {
         const struct hook *hook = replay->hooks.items[i];
-        /* A part marks each reboot. */
-        if (hook->kind == HOOK_REMOVED || hook->kind == HOOK_REBOOT || hook->may_come_late ||
-            (hook->kind == HOOK_INSTRUCTION && is_hooked(context, hook->where))) {
+        if (!is_unserved(hook, is_hooked, context)) {
             continue;
         }
         unserved->items =

@@ -96,27 +96,40 @@ bool replay_read_physical(const struct replay *replay, gpa_t address, void *data
     return bytes != NULL;
 }
 
+static gpa_t look_up_frame(const struct replay *replay, uint64_t cr3, gva_t page)
+{
+    gpa_t frame;
+    return cpu_peek_translate(machine_cpu(replay->machine), cr3, page, &frame) ? frame : NO_FRAME;
+}
+
+/* Several go together, since an analyzer may ask for those of a whole kernel. */
+static void note_translations(const struct replay *replay, struct place place)
+{
+    gpa_t frames[GUEST_PAGE_SIZE / sizeof(gpa_t)] = {0};
+    for (size_t i = 0; i < TRANSLATED_PAGES; i++) {
+        frames[i] = look_up_frame(replay, place.space, place.page + i * GUEST_PAGE_SIZE);
+    }
+    scout_note_page(replay->scout, place, (const uint8_t *)frames);
+}
+
 bool replay_translate(const struct replay *replay, uint64_t cr3, gva_t address, gpa_t *physical)
 {
-    struct place place = {PLACE_TRANSLATION, cr3, page_start(address)};
+    uint64_t index = address / GUEST_PAGE_SIZE % TRANSLATED_PAGES;
+    struct place place = {PLACE_TRANSLATIONS, cr3, page_start(address) - index * GUEST_PAGE_SIZE};
     const uint8_t *recalled = NULL;
-    gpa_t frame = 0;
-    bool is_mapped = false;
+    gpa_t frame = NO_FRAME;
     if (!merge_recall(replay, place, &recalled)) {
-        is_mapped = cpu_peek_translate(machine_cpu(replay->machine), cr3, place.page, &frame);
+        frame = look_up_frame(replay, cr3, page_start(address));
     } else if (recalled) {
-        is_mapped = true;
-        memcpy(&frame, recalled, sizeof(frame));
+        memcpy(&frame, recalled + index * sizeof(frame), sizeof(frame));
     }
-    if (scout_is_at_stop(replay->scout)) {
-        uint8_t page[GUEST_PAGE_SIZE] = {0};
-        memcpy(page, &frame, sizeof(frame));
-        scout_note_page(replay->scout, place, is_mapped ? page : NULL);
+    if (scout_lacks_page(replay->scout, place)) {
+        note_translations(replay, place);
     }
-    if (is_mapped) {
+    if (frame != NO_FRAME) {
         *physical = frame + page_offset(address);
     }
-    return is_mapped;
+    return frame != NO_FRAME;
 }
 
 const uint8_t *replay_peek(const struct replay *replay, uint64_t cr3, gva_t address)

@@ -18,6 +18,8 @@ struct merge {
     struct rounds rounds;
     struct stop stop;
     bool has_sights; /* those of `rounds` belong to `stop` */
+    /* Where the part may lack a stop, so that only the machine can call the hooks in order. */
+    struct position left_to_machine;
 
     /* The hooks that the part cannot serve, as of these numbers of changes. */
     struct unserved_hooks unserved;
@@ -30,7 +32,8 @@ struct merge {
 
 void replay_merge_parts(struct replay *replay, part_supply_fn *supply, void *context)
 {
-    struct merge merge = {.replay = replay, .supply = supply, .context = context};
+    struct merge merge = {
+        .replay = replay, .supply = supply, .context = context, .left_to_machine = POSITION_END};
     replay->merge = alloc_copy(&merge, sizeof(merge));
 }
 
@@ -104,6 +107,7 @@ void merge_catch_up(const struct replay *constant)
     }
     uint64_t from = replay_position(replay).branches;
     run_unobserved(replay, destination);
+    auditing_rejoin_machine(replay);
     merge->statistics.replayed_branches += replay_position(replay).branches - from;
     check_arrival(replay, &merge->stop);
 }
@@ -170,6 +174,28 @@ static bool is_hooked(const void *rounds, gva_t address)
     return rounds_is_hooked(rounds, address);
 }
 
+/* Whether the part has every stop that comes before the hooks on an instruction, at its position.
+ */
+static bool has_every_stop(const struct merge *merge)
+{
+    const struct replay *replay = merge->replay;
+    const struct stop *stop = &merge->rounds.stop;
+    return (stop->has_watched_privilege || !replay->hooks.privilege_count) &&
+           ((stop->has_audited && auditing_is_served(replay)) || !replay->auditing.hook_count);
+}
+
+static bool has_marked_store(const struct merge *merge)
+{
+    const struct rounds *rounds = &merge->rounds;
+    for (size_t i = 0; i < rounds->news_count; i++) {
+        const struct frame_news *news = &rounds->news[i];
+        if (news->kind == ITEM_STORE && auditing_is_marked(merge->replay, news->address)) {
+            return true;
+        }
+    }
+    return false;
+}
+
 /* Whether the part tells of everything that would call a hook, or end the run, before its stop. */
 static bool can_skip_way(struct merge *merge)
 {
@@ -184,6 +210,9 @@ static bool can_skip_way(struct merge *merge)
     }
     return !rounds->has_unseen && (stop->has_watched_frames || !replay->watch_frame) &&
            (stop->has_watched_console || !replay->options.write_console) &&
+           !(rounds->has_leap && replay->hooks.leap_count) && has_every_stop(merge) &&
+           !has_marked_store(merge) &&
+           !position_equal(merge->left_to_machine, replay_position(replay)) &&
            !has_reached(merge->destination, stop->position, stop->elapsed) &&
            !hooks_may_fire(&merge->unserved, stop->position.branches);
 }
@@ -191,14 +220,35 @@ static bool can_skip_way(struct merge *merge)
 static void show_passing(struct merge *merge, const struct passing *passing)
 {
     struct replay *replay = merge->replay;
-    const struct frame_item *frame = &passing->frame;
+    const struct output_item *output = &passing->output;
+    merge->stop.position = output->position;
+    merge->stop.elapsed = output->elapsed;
+    replay->stop = &merge->stop;
     if (passing->kind == ITEM_CONSOLE && replay->options.write_console) {
-        replay->options.write_console(replay->options.context, passing->bytes, frame->size);
+        replay->options.write_console(replay->options.context, passing->bytes, output->size);
     } else if (passing->kind == ITEM_FRAME && replay->watch_frame) {
-        merge->stop.position = frame->position;
-        merge->stop.elapsed = frame->elapsed;
-        replay->stop = &merge->stop;
-        replay->watch_frame(replay->frame_watcher, frame->is_sent, passing->bytes, frame->size);
+        replay->watch_frame(replay->frame_watcher, output->is_sent, passing->bytes, output->size);
+    }
+}
+
+/* A machine that has gone the way has told of its stores itself. */
+static void take_frame_news(struct merge *merge, bool has_skipped_way)
+{
+    struct replay *replay = merge->replay;
+    const struct rounds *rounds = &merge->rounds;
+    for (size_t i = 0; i < rounds->news_count; i++) {
+        const struct frame_news *news = &rounds->news[i];
+        if (news->kind == ITEM_AUDIT) {
+            auditing_follow_all(replay, true);
+        } else if (news->kind == ITEM_CODE) {
+            auditing_note_scouted_code(replay, news->address);
+        } else {
+            auditing_follow(replay, news->address, news->kind == ITEM_FOLLOW);
+        }
+        if (news->kind == ITEM_STORE && has_skipped_way) {
+            hooks_fire_for_audit(replay,
+                                 &(struct audit_event){AUDIT_STORE, .store = {news->address}});
+        }
     }
 }
 
@@ -218,15 +268,42 @@ static void skip_way(struct merge *merge)
         replay->complete = true;
         replay->digests = rounds->digests;
     }
+    take_frame_news(merge, true);
     hooks_fire_due(replay);
+}
+
+static void go_way(struct merge *merge)
+{
+    const struct stop *stop = &merge->rounds.stop;
+    run_machine_to(merge, stop->position);
+    if (!is_over(merge)) {
+        check_arrival(merge->replay, stop);
+    }
+    if (!has_every_stop(merge)) {
+        merge->left_to_machine = stop->position;
+    }
+    take_frame_news(merge, false);
+}
+
+static void fire_hooks(struct merge *merge)
+{
+    struct replay *replay = merge->replay;
+    const struct stop *stop = &merge->rounds.stop;
+    if (stop->kind == STOP_PRIVILEGE) {
+        hooks_fire_for_privilege(replay);
+    } else if (stop->kind == STOP_NEW_CODE && replay->auditing.hook_count) {
+        hooks_fire_for_audit(replay, &merge->rounds.code);
+    } else if (stop->kind == STOP_HOOK) {
+        hooks_fire_at(replay, stop->registers.rip);
+        replay->fired_at = stop->position;
+    }
 }
 
 /* From one stop to the next, which rounds_read_way() has found. */
 static struct error *play_round(struct merge *merge)
 {
-    struct replay *replay = merge->replay;
     const struct stop *stop = &merge->rounds.stop;
-    if (position_before(stop->position, replay_position(replay))) {
+    if (position_before(stop->position, replay_position(merge->replay))) {
         return part_damaged(merge->rounds.part, "its positions go backwards");
     }
     bool skips = can_skip_way(merge);
@@ -234,17 +311,9 @@ static struct error *play_round(struct merge *merge)
     if (error) {
         return error;
     }
-    if (skips) {
-        skip_way(merge);
-    } else {
-        run_machine_to(merge, stop->position);
-        if (!is_over(merge)) {
-            check_arrival(replay, stop);
-        }
-    }
-    if (stop->kind == STOP_HOOK && !is_over(merge)) {
-        hooks_fire_at(replay, stop->registers.rip);
-        replay->fired_at = stop->position;
+    (skips ? skip_way : go_way)(merge);
+    if (!is_over(merge) && !position_equal(merge->left_to_machine, stop->position)) {
+        fire_hooks(merge);
     }
     return NULL;
 }
@@ -259,6 +328,8 @@ static struct error *play_part(struct merge *merge)
     }
     merge->scout_changes = UINT64_MAX;
     error = rounds_read_stop(rounds);
+    auditing_follow_all(merge->replay, false);
+    take_frame_news(merge, false);
     while (!error && !is_over(merge)) {
         merge->has_sights = false;
         error = rounds_read_way(rounds);

@@ -139,6 +139,7 @@ void replay_close(struct replay *replay)
     buffer_free(&replay->power_on_state);
     ram_ledger_free(&replay->ram);
     hooks_free(&replay->hooks);
+    auditing_free(&replay->auditing);
     replay_disks_close(&replay->disks);
     reader_close(replay->reader);
     error_free(replay->stop_error);
@@ -376,6 +377,7 @@ void replay_go(struct replay *replay, struct destination destination)
             seek_recover(replay);
         }
         if (is_settled(replay)) {
+            hooks_fire_for_inputs(replay);
             seek_attend(replay);
         }
     }

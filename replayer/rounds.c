@@ -8,6 +8,7 @@
 
 #define MAX_PASSING_SIZE GIB
 #define MAX_HOOKS (1U << 24)
+#define MAX_NEWS (1U << 26)
 
 void rounds_open(struct rounds *rounds, struct part_reader *part)
 {
@@ -20,6 +21,7 @@ void rounds_close(struct rounds *rounds)
     buffer_free(&rounds->passing);
     sights_destroy(rounds->sights);
     free(rounds->hooked);
+    free(rounds->news);
     *rounds = (struct rounds){0};
 }
 
@@ -76,12 +78,8 @@ static void take_fields(struct cursor *item, void *fields, size_t size)
 struct passing rounds_take_passing(struct cursor *items)
 {
     struct passing passing = {.kind = cursor_u8(items)};
-    if (passing.kind == ITEM_FRAME) {
-        take_fields(items, &passing.frame, sizeof(passing.frame));
-    } else {
-        passing.frame.size = cursor_u32(items);
-    }
-    passing.bytes = cursor_take(items, passing.frame.size);
+    take_fields(items, &passing.output, sizeof(passing.output));
+    passing.bytes = cursor_take(items, passing.output.size);
     return passing;
 }
 
@@ -94,6 +92,22 @@ static bool keep_passing(struct rounds *rounds)
         return false;
     }
     buffer_append(&rounds->passing, block->data + start, block->offset - start);
+    return true;
+}
+
+static bool keep_news(struct rounds *rounds, enum part_item kind)
+{
+    if (rounds->news_count == MAX_NEWS) {
+        return false;
+    }
+    struct frame_news news = {kind, cursor_u64(&rounds->block)};
+    rounds->news =
+        alloc_grow(rounds->news, &rounds->news_capacity, rounds->news_count + 1, sizeof(news));
+    rounds->news[rounds->news_count++] = news;
+    if (kind == ITEM_CODE) {
+        rounds->code = (struct audit_event){AUDIT_NEW_CODE,
+                                            .code = {cursor_u64(&rounds->block), news.address}};
+    }
     return true;
 }
 
@@ -114,7 +128,7 @@ static bool take_on_way(struct rounds *rounds, enum part_item kind)
     switch (kind) {
     case ITEM_STOP:
         take_fields(&rounds->block, &rounds->stop, sizeof(rounds->stop));
-        return rounds->stop.kind <= STOP_END;
+        return rounds->stop.kind <= STOP_NEW_CODE;
     case ITEM_HOOK:
     case ITEM_UNHOOK:
         return change_hook(rounds, kind);
@@ -124,6 +138,13 @@ static bool take_on_way(struct rounds *rounds, enum part_item kind)
     case ITEM_UNSEEN:
         rounds->has_unseen = true;
         return true;
+    case ITEM_LEAP:
+        rounds->has_leap = true;
+        return true;
+    case ITEM_AUDIT:
+    case ITEM_FOLLOW:
+    case ITEM_STORE:
+        return keep_news(rounds, kind);
     default:
         return false;
     }
@@ -138,6 +159,10 @@ static bool take_at_stop(struct rounds *rounds, enum part_item kind)
     case ITEM_HOOK:
     case ITEM_UNHOOK:
         return change_hook(rounds, kind);
+    case ITEM_AUDIT:
+    case ITEM_FOLLOW:
+    case ITEM_CODE:
+        return keep_news(rounds, kind);
     case ITEM_DIGESTS:
         return take_digests(&rounds->block, &rounds->digests);
     default:
@@ -171,6 +196,8 @@ struct error *rounds_read_way(struct rounds *rounds)
 {
     rounds->passing.size = 0;
     rounds->has_unseen = false;
+    rounds->has_leap = false;
+    rounds->news_count = 0;
     sights_next_stop(rounds->sights);
     return read_through(rounds, ITEM_STOP, take_on_way);
 }

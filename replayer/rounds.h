@@ -1,11 +1,18 @@
 /* Reading a part, one round of its items at a time; see part_items.h. Private to this folder. */
 #pragma once
 
+#include "base/audit.h"
 #include "replayer/digests.h"
 #include "replayer/part_items.h"
 #include "replayer/sights.h"
 
 struct part_reader;
+
+/* An ITEM_AUDIT, ITEM_FOLLOW, ITEM_STORE or ITEM_CODE. */
+struct frame_news {
+    enum part_item kind;
+    gpa_t address;
+};
 
 /* A zeroed struct may be closed. */
 struct rounds {
@@ -17,11 +24,18 @@ struct rounds {
     /* From rounds_read_way(). */
     struct buffer passing; /* the ITEM_CONSOLE and ITEM_FRAME items, which are well formed */
     bool has_unseen;
+    bool has_leap;
     struct stop stop;
+
+    /* From both, in order. */
+    struct frame_news *news;
+    size_t news_count;
+    size_t news_capacity;
 
     /* From rounds_read_stop(). */
     struct sights *sights;
     struct replay_digests digests;
+    struct audit_event code; /* for a STOP_NEW_CODE */
 
     /* The scout's hooks, in order of address, as of what has been read. */
     gva_t *hooked;
@@ -42,7 +56,7 @@ bool rounds_is_hooked(const struct rounds *rounds, gva_t address);
 
 struct passing {
     enum part_item kind;
-    struct frame_item frame; /* for the console, only its size */
+    struct output_item output;
     const uint8_t *bytes;
 };
 

@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "proto/part_file.h"
-#include "replayer/part_items.h"
 #include "replayer/parts.h"
 
 #include <stdlib.h>
@@ -55,6 +54,8 @@ static void put_stop(struct scout *scout, enum stop_kind kind)
         .kind = kind,
         .has_watched_console = replay->options.write_console != NULL,
         .has_watched_frames = replay->watch_frame != NULL,
+        .has_watched_privilege = replay->hooks.privilege_count > 0,
+        .has_audited = replay->auditing.hook_count > 0,
         .position = replay_position(replay),
         .elapsed = replay_elapsed(replay),
         .boot = replay_boot_position(replay),
@@ -65,10 +66,19 @@ static void put_stop(struct scout *scout, enum stop_kind kind)
     scout->is_at_stop = true;
 }
 
-void scout_arrive(struct scout *scout)
+void scout_arrive(struct scout *scout, enum stop_kind kind)
 {
     if (scout) {
-        put_stop(scout, STOP_HOOK);
+        put_stop(scout, kind);
+    }
+}
+
+void scout_arrive_at_code(struct scout *scout, const struct audit_event *event)
+{
+    if (scout) {
+        put_stop(scout, STOP_NEW_CODE);
+        scout_note_frame_news(scout, ITEM_CODE, event->code.physical);
+        buffer_append(&scout->block, &event->code.address, sizeof(event->code.address));
     }
 }
 
@@ -93,40 +103,62 @@ void scout_note_page(struct scout *scout, struct place place, const uint8_t *pag
     }
 }
 
-void scout_note_hook(struct scout *scout, gva_t address, bool is_added)
+bool scout_lacks_page(const struct scout *scout, struct place place)
 {
-    if (!scout) {
-        return;
-    }
-    put_item(scout, is_added ? ITEM_HOOK : ITEM_UNHOOK, &address, sizeof(address));
-    /* The machine may have passed that address since the last stop. */
-    if (is_added && !scout->is_at_stop) {
+    const uint8_t *page;
+    return scout_is_at_stop(scout) && !sights_find(scout->sights, place, &page);
+}
+
+void scout_note_unseen(struct scout *scout)
+{
+    if (scout) {
         put_item(scout, ITEM_UNSEEN, NULL, 0);
     }
 }
 
-void scout_note_console(struct scout *scout, const uint8_t *bytes, size_t size)
+void scout_note_late_start(struct scout *scout)
 {
-    if (scout) {
-        put_item(scout, ITEM_CONSOLE, &(uint32_t){size}, sizeof(uint32_t));
-        buffer_append(&scout->block, bytes, size);
+    if (!scout_is_at_stop(scout)) {
+        scout_note_unseen(scout);
     }
 }
 
-void scout_note_frame(struct scout *scout, bool is_sent, const uint8_t *frame, size_t size)
+void scout_note_hook(struct scout *scout, gva_t address, bool is_added)
+{
+    if (scout) {
+        put_item(scout, is_added ? ITEM_HOOK : ITEM_UNHOOK, &address, sizeof(address));
+    }
+    if (is_added) {
+        scout_note_late_start(scout);
+    }
+}
+
+void scout_note_audit(struct scout *scout)
+{
+    scout_note_frame_news(scout, ITEM_AUDIT, 0);
+    scout_note_late_start(scout);
+}
+
+void scout_note_frame_news(struct scout *scout, enum part_item kind, gpa_t address)
+{
+    put_item(scout, kind, &address, sizeof(address));
+}
+
+void scout_note_leap(struct scout *scout)
+{
+    if (scout) {
+        put_item(scout, ITEM_LEAP, NULL, 0);
+    }
+}
+
+void scout_note_output(struct scout *scout, enum part_item kind, bool is_sent, const uint8_t *bytes,
+                       size_t size)
 {
     if (scout) {
         const struct replay *replay = scout->replay;
-        struct frame_item item = {replay_position(replay), replay_elapsed(replay), is_sent, size};
-        put_item(scout, ITEM_FRAME, &item, sizeof(item));
-        buffer_append(&scout->block, frame, size);
-    }
-}
-
-void scout_note_reboot(struct scout *scout)
-{
-    if (scout) {
-        put_item(scout, ITEM_UNSEEN, NULL, 0);
+        struct output_item item = {replay_position(replay), replay_elapsed(replay), is_sent, size};
+        put_item(scout, kind, &item, sizeof(item));
+        buffer_append(&scout->block, bytes, size);
     }
 }
 

@@ -10,12 +10,16 @@
 
 struct sights;
 
+#define TRANSLATED_PAGES 64
+#define NO_FRAME UINT64_MAX
+
 enum place_kind {
     PLACE_VIRTUAL,  /* `space` is CR3 */
     PLACE_PHYSICAL, /* `space` is 0 */
     PLACE_DISK,     /* `space` is its number; the last page is padded with zeros */
     PLACE_OTHER_REGISTERS,
-    PLACE_TRANSLATION, /* as PLACE_VIRTUAL, but the page begins with its physical address */
+    /* As PLACE_VIRTUAL, but it begins with the frames of TRANSLATED_PAGES pages, or NO_FRAME. */
+    PLACE_TRANSLATIONS,
 };
 
 struct place {

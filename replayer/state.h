@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "replayer/auditing.h"
 #include "replayer/digests.h"
 #include "replayer/disks.h"
 #include "replayer/hooks.h"
@@ -20,9 +21,12 @@ struct hook_list {
     bool has_removed;
     uint64_t next_branch_count; /* of the earliest such hook, or UINT64_MAX */
     uint64_t changes;           /* how many hooks have been added and removed */
+    unsigned leap_count;        /* of the hooks of that kind, like the next */
+    unsigned privilege_count;
+    uint8_t cpl; /* as those know it */
 };
 
-/* The hooks whose firing a part does not tell of. */
+/* The hooks on addresses, counts and interrupts whose firing a part does not tell of. */
 struct unserved_hooks {
     const struct hook **items;
     size_t count;
@@ -57,6 +61,7 @@ struct replay {
         size_t index;
     } viewed_disks[RECORDING_MAX_DISKS];
     struct hook_list hooks;
+    struct auditing auditing;
     struct timeline *timeline; /* NULL without checkpoints */
     enum replay_mode mode;
     frame_watch_fn *watch_frame;
@@ -161,6 +166,13 @@ void hooks_fire_for_stop(struct replay *replay, enum machine_stop stop);
 
 /* Calls the hooks on the instruction at `address`. */
 void hooks_fire_at(struct replay *replay, gva_t address);
+
+/* These two call the hooks only with what is news to them. */
+void hooks_fire_for_privilege(struct replay *replay);
+void hooks_fire_for_audit(struct replay *replay, const struct audit_event *event);
+
+/* For the stores of devices, which would otherwise wait for the machine to run on. */
+void hooks_fire_for_inputs(struct replay *replay);
 
 /* The list is good until the next change of hooks. `is_hooked` tells of the part's. */
 void hooks_list_unserved(const struct replay *replay, bool (*is_hooked)(const void *, gva_t),

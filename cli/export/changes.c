@@ -153,7 +153,7 @@ static struct error *run(const void *context, const char *recording)
     }
     struct listing listing = {.settings = settings};
     struct error *error = running_export_open(&listing.export, recording, &settings->analysis,
-                                              settings->output ? settings->output : "-");
+                                              "changes", settings->output ? settings->output : "-");
     return running_export_finish(&listing.export, error ? error : list_changes(&listing));
 }
 
@@ -168,6 +168,7 @@ const struct command export_changes_command = {
     .groups = {{changes_options, 0},
                {format_options, offsetof(struct changes_settings, format)},
                {destination_options, offsetof(struct changes_settings, output)},
+               {jobs_options, offsetof(struct changes_settings, analysis.jobs)},
                ANALYSIS_GROUPS(span_options, struct changes_settings)},
     .run = run,
 };

@@ -97,7 +97,7 @@ static void on_terminal_event(void *context, const struct terminal_event *event)
     } else if (event->type != TERMINAL_CLOSE) {
         asciicast_add(&console->cast, event->type == TERMINAL_INPUT ? CAST_INPUT : CAST_OUTPUT,
                       event->bytes, event->size);
-    } else if (console->settings->session) {
+    } else if (console->settings->session && !jobs_is_scout(console->export.analysis.jobs)) {
         /* A number names one session, so the rest of the recording has nothing to add. */
         replay_stop(console->export.analysis.replay, NULL);
     }
@@ -126,8 +126,7 @@ static struct error *cast_session(struct console *console)
 static struct error *list_sessions(const struct console_settings *settings, const char *recording)
 {
     struct analysis analysis;
-    struct error *error =
-        analysis_open(&analysis, recording, &settings->analysis, ANALYSIS_WATCHES);
+    struct error *error = analysis_open_jobs(&analysis, recording, &settings->analysis, "console");
     if (!error) {
         analysis_confine();
         error = analysis_begin(&analysis);
@@ -157,8 +156,8 @@ static struct error *export_console(const void *untyped, const char *recording)
         return error_new(ERROR_USAGE, "--format is for --list; a console is written as asciicast");
     }
     struct console console = {.settings = settings};
-    struct error *error =
-        running_export_open(&console.export, recording, &settings->analysis, settings->output);
+    struct error *error = running_export_open(&console.export, recording, &settings->analysis,
+                                              "console", settings->output);
     if (!error) {
         error = (settings->session || settings->pty ? cast_session : cast_serial_port)(&console);
     }
@@ -176,6 +175,7 @@ const struct command export_console_command = {
     .settings_size = sizeof(struct console_settings),
     .groups = {{destination_options, offsetof(struct console_settings, output)},
                {console_options},
+               {jobs_options, offsetof(struct console_settings, analysis.jobs)},
                ANALYSIS_GROUPS(span_options, struct console_settings)},
     .run = export_console,
 };

@@ -117,8 +117,8 @@ static struct error *export_pcap(const void *untyped, const char *recording)
     const struct pcap_settings *settings = untyped;
     struct capture capture = {0};
     struct analysis *analysis = &capture.export.analysis;
-    struct error *error =
-        running_export_open(&capture.export, recording, &settings->analysis, settings->output);
+    struct error *error = running_export_open(&capture.export, recording, &settings->analysis,
+                                              "pcap", settings->output);
     if (!error && capture.export.is_on_terminal) {
         error = error_new(ERROR_USAGE, "packets could control the terminal; write them to a file, "
                                        "or pipe them to 'tshark -r -'");
@@ -143,6 +143,7 @@ const struct command export_pcap_command = {
     .reads_recording = true,
     .settings_size = sizeof(struct pcap_settings),
     .groups = {{destination_options, offsetof(struct pcap_settings, output)},
+               {jobs_options, offsetof(struct pcap_settings, analysis.jobs)},
                ANALYSIS_GROUPS(span_options, struct pcap_settings)},
     .run = export_pcap,
 };

@@ -7,17 +7,19 @@
 #include <unistd.h>
 
 struct error *running_export_open(struct running_export *export, const char *recording,
-                                  const struct analysis_settings *settings, const char *output)
+                                  const struct analysis_settings *settings, const char *analyzer,
+                                  const char *output)
 {
     *export = (struct running_export){0};
-    struct error *error = destination_open(&export->destination, output);
+    struct error *error = analysis_open_jobs(&export->analysis, recording, settings, analyzer);
     if (!error) {
-        export->is_on_terminal = isatty(fileno(export->destination.stream));
-        error = analysis_open(&export->analysis, recording, settings, ANALYSIS_WATCHES);
+        bool is_scout = jobs_is_scout(export->analysis.jobs);
+        error = destination_open(&export->destination, is_scout ? "-" : output);
     }
     if (error) {
         return error;
     }
+    export->is_on_terminal = isatty(fileno(export->destination.stream));
     analysis_confine();
     return analysis_begin(&export->analysis);
 }

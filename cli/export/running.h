@@ -14,9 +14,12 @@ struct running_export {
     struct error *write_error;
 };
 
-/* Opens both files, enters the sandbox, and goes to --from. Finish even after a failure. */
+/*
+ * Opens both files, enters the sandbox, and goes to --from. Finish even after a failure. `analyzer`
+ * is as for analysis_open_jobs(). What a scout writes goes nowhere.
+ */
 struct error *running_export_open(struct running_export *export, const char *recording,
-                                  const struct analysis_settings *settings,
+                                  const struct analysis_settings *settings, const char *analyzer,
                                   const char *output) MUST_CHECK;
 
 /* For hooks too. A failure stops the run, and is reported by running_export_finish(). */

@@ -207,8 +207,8 @@ static struct error *export_timeline(const void *untyped, const char *recording)
 {
     const struct timeline_settings *settings = untyped;
     struct timeline_export timeline = {.format = choose_format(settings)};
-    struct error *error =
-        running_export_open(&timeline.export, recording, &settings->analysis, settings->output);
+    struct error *error = running_export_open(&timeline.export, recording, &settings->analysis,
+                                              "timeline", settings->output);
     if (!error) {
         timesketch_begin(&timeline.export, timeline.format);
         error = watch(&timeline);
@@ -225,7 +225,7 @@ const struct command export_timeline_command = {
     .settings_size = sizeof(struct timeline_settings),
     .groups = {{destination_options, offsetof(struct timeline_settings, output)},
                {timeline_options},
-               {.options = patrol_jobs_options},
+               {jobs_options, offsetof(struct timeline_settings, analysis.jobs)},
                ANALYSIS_GROUPS(span_options, struct timeline_settings)},
     .run = export_timeline,
 };

@@ -1,8 +1,7 @@
 #include "machine/cpu/audit.h"
 
 #include "base/alloc.h"
-
-#define MAX_INSTRUCTION_SIZE 15
+#include "machine/cpu/insn.h"
 
 static void add_event(struct observers *observers, struct audit_event event)
 {
@@ -50,16 +49,31 @@ static struct frame *new_frame_at(const struct cpu *cpu, gva_t address, gpa_t *p
     return is_new ? frame : NULL;
 }
 
+static bool runs_into_next_page(const struct cpu *cpu)
+{
+    const uint8_t *bytes = cpu_peek(cpu, cpu->cr3, cpu->rip);
+    struct decoder decoder;
+    decoder_init(&decoder, cpu->model);
+    struct insn insn;
+    return bytes && decoder_decode(&decoder, cpu_in_64bit_mode(cpu), bytes,
+                                   page_remaining(cpu->rip), &insn) == DECODE_NEEDS_MORE;
+}
+
+/*
+ * Engines ask only where they enter a block, so a page must not be found by an instruction that is
+ * merely near it: whether that begins a block depends on the code cache.
+ */
 static struct frame *find_new_code(const struct cpu *cpu, struct audit_event *event)
 {
     event->code.address = cpu->rip;
     struct frame *frame = new_frame_at(cpu, cpu->rip, &event->code.physical);
-    if (frame || page_remaining(cpu->rip) >= MAX_INSTRUCTION_SIZE) {
+    if (frame || page_remaining(cpu->rip) >= X86_MAX_INSTRUCTION_SIZE) {
         return frame;
     }
     gva_t next_page = page_start(cpu->rip) + GUEST_PAGE_SIZE;
     event->code.address = cpu_in_64bit_mode(cpu) ? next_page : (uint32_t)next_page;
-    return new_frame_at(cpu, event->code.address, &event->code.physical);
+    frame = new_frame_at(cpu, event->code.address, &event->code.physical);
+    return frame && runs_into_next_page(cpu) ? frame : NULL;
 }
 
 bool audit_finds_new_code(const struct cpu *cpu)
@@ -68,7 +82,7 @@ bool audit_finds_new_code(const struct cpu *cpu)
     return find_new_code(cpu, &event);
 }
 
-bool audit_report_changes(struct cpu *cpu)
+bool cpu_take_audit_news(struct cpu *cpu)
 {
     bool has_news = cpu->observers->has_audit_news;
     cpu->observers->has_audit_news = false;
@@ -84,29 +98,34 @@ bool audit_report_new_code(struct cpu *cpu)
         tlb_guard(&cpu->mmu->tlb, frame);
         add_event(cpu->observers, event);
     }
-    return audit_report_changes(cpu);
+    return cpu_take_audit_news(cpu);
+}
+
+void cpu_start_audit_afresh(struct cpu *cpu)
+{
+    struct tlb *tlb = &cpu->mmu->tlb;
+    for (size_t i = 0; i < cpu->ram->size / GUEST_PAGE_SIZE; i++) {
+        tlb->frames[i].has_run = false;
+    }
+    cpu->observers->has_audit_news = false;
+    tlb_reset(tlb);
 }
 
 void cpu_audit(struct cpu *cpu, bool audits)
 {
-    struct tlb *tlb = &cpu->mmu->tlb;
     cpu->observers->auditors += audits ? 1 : -1;
-    for (size_t i = 0; i < cpu->ram->size / GUEST_PAGE_SIZE; i++) {
-        tlb->frames[i].has_run = false;
-    }
-    tlb->runs_only_reported_code = cpu->observers->auditors > 0;
-    tlb_reset(tlb);
+    cpu->mmu->tlb.runs_only_reported_code = cpu->observers->auditors > 0;
+    cpu_start_audit_afresh(cpu);
 }
 
-void cpu_mark_frame(struct cpu *cpu, gpa_t address, bool marks)
+void cpu_mark_frame(struct cpu *cpu, uint64_t page, bool marks)
 {
     struct tlb *tlb = &cpu->mmu->tlb;
-    const uint8_t *host = ram_at(cpu->ram, address, 1);
-    if (host) {
-        tlb->before_marked_write = note_store;
-        tlb->mark_context = cpu;
-        tlb_frame(tlb, host)->is_marked = marks;
-        tlb_guard(tlb, tlb_frame(tlb, host));
+    tlb->before_marked_write = note_store;
+    tlb->mark_context = cpu;
+    tlb->frames[page].is_marked = marks;
+    if (marks) {
+        tlb_guard(tlb, &tlb->frames[page]);
     }
 }
 

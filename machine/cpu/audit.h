@@ -13,8 +13,7 @@ static inline bool audit_precedes_fetch(const struct cpu *cpu)
     return cpu->observers->auditors && cpu->cpl == 3 && audit_finds_new_code(cpu);
 }
 
-/* For the run loop: these say whether there are events to report. */
-bool audit_report_changes(struct cpu *cpu);
+/* For the run loop: says whether there is an event to report. */
 bool audit_report_new_code(struct cpu *cpu);
 
 /* Call before the register changes. */

@@ -170,7 +170,7 @@ static void adopt(struct cpu *cpu, const struct cpu *loaded, struct codec *codec
     cpu->exit_requested = false;
     cpu_forget_breakpoint_report(cpu);
     cpu->observers->interrupt_reported_at = POSITION_END;
-    cpu->observers->reported_cpl = cpu->cpl;
+    cpu->observers->reported_cpl = UNREPORTED_CPL;
     mmu_paging_changed(cpu);
     mmu_debug_registers_changed(cpu);
 }
@@ -180,6 +180,9 @@ void cpu_restore_state(struct cpu *cpu, struct codec *codec)
     struct cpu copy = *cpu;
     code_cpu(codec, &copy);
     adopt(cpu, &copy, codec);
+    if (cpu->observers->auditors) {
+        cpu_start_audit_afresh(cpu);
+    }
 }
 
 /* Whether ring 3 could have come from one state to the other without a count. */

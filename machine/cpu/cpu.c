@@ -211,7 +211,7 @@ void cpu_remove_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum a
 void cpu_watch_privilege(struct cpu *cpu, bool watches)
 {
     cpu->observers->privilege_watchers += watches ? 1 : -1;
-    cpu->observers->reported_cpl = cpu->cpl;
+    cpu->observers->reported_cpl = UNREPORTED_CPL;
 }
 
 void cpu_watch_interrupts(struct cpu *cpu, bool watches)

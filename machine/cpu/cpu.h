@@ -251,18 +251,28 @@ void cpu_remove_watchpoint(struct cpu *cpu, gva_t address, uint64_t size, enum a
 /* Lets a breakpoint that has been reported at this position stop the next run again. */
 void cpu_forget_breakpoint_report(struct cpu *cpu);
 
-/* Asks for CPU_EXIT_PRIVILEGE and CPU_EXIT_INTERRUPT, or gives them up. These nest too. */
+/*
+ * Asks for CPU_EXIT_PRIVILEGE and CPU_EXIT_INTERRUPT, or gives them up. These nest too. The first
+ * privilege level is reported as a change, and so is that of a state that has been restored.
+ */
 void cpu_watch_privilege(struct cpu *cpu, bool watches);
 void cpu_watch_interrupts(struct cpu *cpu, bool watches);
 
 /* After CPU_EXIT_WATCHPOINT: the accesses that touched a watched range, and how many. */
 size_t cpu_watch_hits(const struct cpu *cpu, const struct watch_hit **hits);
 
-/* Asks for CPU_EXIT_AUDIT, or gives it up. It nests, and makes all code new again. */
+/* Asks for CPU_EXIT_AUDIT, or gives it up. It nests. */
 void cpu_audit(struct cpu *cpu, bool audits);
 
-/* Whether stores to the frame at `address` are audited, through any mapping. Marks do not nest. */
-void cpu_mark_frame(struct cpu *cpu, gpa_t address, bool marks);
+/* Makes all code new again, and drops unreported events. So do cpu_audit() and a restored state. */
+void cpu_start_audit_afresh(struct cpu *cpu);
 
-/* After CPU_EXIT_AUDIT: what happened, and how many events. Valid until the machine runs. */
+/* Whether stores to a page, numbered as in ram_bitmap_words(), are audited. Marks do not nest. */
+void cpu_mark_frame(struct cpu *cpu, uint64_t page, bool marks);
+
+/* Whether devices have caused events since the last run. If so, the next will not report them. */
+bool cpu_take_audit_news(struct cpu *cpu);
+
+/* After that, or CPU_EXIT_AUDIT: what happened, and how many events. Valid until the machine runs.
+ */
 size_t cpu_audit_events(const struct cpu *cpu, const struct audit_event **events);

@@ -16,6 +16,8 @@ static inline bool is_fixed_code(gva_t address)
     return address >= -(2 * GIB) || (address >= LOW_FIXED_START && address < LOW_FIXED_END);
 }
 
+#define UNREPORTED_CPL UINT8_MAX
+
 struct observers {
     gva_t *breakpoints; /* sorted, with repeats */
     size_t breakpoint_count;

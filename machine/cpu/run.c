@@ -135,7 +135,7 @@ static bool reports_last_instruction(struct cpu *cpu, enum cpu_exit *exit)
 {
     const struct observers *observers = cpu->observers;
     *exit = observers->hit_count ? CPU_EXIT_WATCHPOINT : CPU_EXIT_AUDIT;
-    return observers->hit_count || (observers->has_audit_news && audit_report_changes(cpu));
+    return observers->hit_count || (observers->has_audit_news && cpu_take_audit_news(cpu));
 }
 
 /* New code comes first, since its auditor may then set a breakpoint on it. */

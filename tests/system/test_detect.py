@@ -72,6 +72,7 @@ class Case:
     output: str
     findings: list
     stderr: str
+    rules: Path
     dump: Path
 
     def of_kind(self, kind):
@@ -95,7 +96,7 @@ class Case:
 
 @pytest.fixture(scope="module")
 def case(module_lab, kernel):
-    recording = module_lab.record(
+    images = module_lab.assemble(
         SCRIPT,
         kernel=kernel,
         append="quiet pti=on",
@@ -108,11 +109,12 @@ def case(module_lab, kernel):
         },
         own_modules=["staged"],
     )
+    recording = module_lab.record_images(images, "--no-reboot", "--segment", "500ms")
     rules, dump = module_lab.new_path("rules.yar"), module_lab.new_path("dump.tar")
     rules.write_text(RULES)
     outcome = recount("detect", recording.path, "--format=jsonl", "--yara", rules, "--dump", dump)
     findings = [json.loads(line) for line in outcome.stdout.splitlines()]
-    return Case(recording.path, recording.output, findings, outcome.stderr, dump)
+    return Case(recording.path, recording.output, findings, outcome.stderr, rules, dump)
 
 
 def test_written_code_is_found_at_each_call_and_nowhere_else(case):
@@ -210,10 +212,18 @@ def test_a_later_start_finds_the_same_and_text_is_escaped(case):
 
     later = case.findings[case.findings.index(memfd) :]
     shown = re.findall(r"^(\S+)  \S+  (\S+)$", text, re.M)
-    # Patrols keep a rhythm of their own, so what they find has no fixed position.
-    exact = [it for it in later if it["evidence"].keys() & {"entry", "by"}]
-    assert {(it["position"], it["kind"]) for it in exact} <= set(shown)
+    later = later[: later.index(case.of_kind("became-root")[-1]) + 1]
+    assert {(it["position"], it["kind"]) for it in later} <= set(shown)
     assert {kind for _, kind in shown} == {finding["kind"] for finding in case.findings}
+
+
+def test_jobs_find_and_dump_the_same(case, tmp_path):
+    flags = ["--format=jsonl", "--yara", case.rules, "--dump", tmp_path / "dump.tar"]
+    outcome = recount("detect", case.path, *flags, "--jobs", 2, "--merge-statistics")
+    assert [json.loads(line) for line in outcome.stdout.splitlines()] == case.findings
+    assert (tmp_path / "dump.tar").read_bytes() == case.dump.read_bytes()
+    assert case.stderr in outcome.stderr
+    assert re.search(r"[1-9]\d* parts cover", outcome.stderr)
 
 
 def test_filters(case):

@@ -81,7 +81,7 @@ def make_parts(directory, command, path, *flags):
     parts = []
     for number in (segment["number"] for segment in segments(path, *flags)):
         parts.append(directory / f"{number}.part")
-        recount(command, path, *flags, "--part", number, "--part-file", parts[-1])
+        recount(*command.split(), path, *flags, "--part", number, "--part-file", parts[-1])
     return parts
 
 
@@ -122,6 +122,21 @@ def test_replay_with_jobs_prints_the_same_console_and_digests(jobs):
 )
 def test_merge_begins_and_ends_within_segments(parts, span, used):
     assert compare(["replay", PLAIN, *span], ["--merge", *reversed(parts)])[1] == used
+
+
+def test_console_export_with_jobs_keeps_the_time_of_each_byte():
+    cast, used, replayed = compare(["export", "console", PLAIN, "-o", "-"], ["--jobs", 2])
+    assert len({json.loads(line)[0] for line in cast.splitlines()[1:]}) > 1
+    assert (used, replayed) == (2, 0)
+
+
+def test_export_from_parts_to_a_file(lab):
+    path, output = COMPAT / "v2/guest.rec", lab.new_path("capture")
+    alone = recount("export", "pcap", path, "-o", "-")
+    assert "empty" not in alone.stderr
+    given = make_parts(lab.new_path("parts"), "export pcap", path)
+    recount("export", "pcap", path, "-o", output, "--merge", *given)
+    assert output.read_bytes() == alone.stdout
 
 
 def test_kept_parts_still_merge(key):
@@ -185,8 +200,7 @@ def test_merge_refuses_a_damaged_part(parts, lab, cause):
 @pytest.mark.parametrize(
     ("words", "status", "cause"),
     [
-        (["detect", PLAIN, "--jobs", 2], USAGE, "depend on all that came before"),
-        (["export", "timeline", PLAIN, "--jobs", 2], USAGE, "depend on all that came before"),
+        (["detect", PLAIN, "--jobs", 2, "--follow"], USAGE, "one pass"),
         (["ps", PLAIN, "--jobs", 2], USAGE, "need --history"),
         (["strace", PLAIN, "--jobs", 2, "--follow"], USAGE, "one pass"),
         (["trace", PLAIN, SEALED, "--secret", "/a", "--jobs", 2], USAGE, "one recording"),
@@ -306,16 +320,17 @@ def test_trace_stores_the_same_flows_across_a_reboot_and_all_that_stands(run, la
 @pytest.mark.parametrize(
     ("command", "shown"),
     [
-        (["strace", "--comm", "head"], rb"read.*CLASSIFIED"),
-        (["ltrace", "--comm", "head"], rb"read.*CLASSIFIED"),
-        (["ps", "--history"], rb"/tmp/empty"),
+        ("strace REC --comm head", rb"read.*CLASSIFIED"),
+        ("ltrace REC --comm head", rb"read.*CLASSIFIED"),
+        ("ps REC --history", rb"/tmp/empty"),
+        ("export timeline REC -o -", rb"wrote to /out/blocked"),
     ],
-    ids=lambda value: value[0] if isinstance(value, list) else "",
+    ids=["strace", "ltrace", "ps", "timeline"],
 )
 def test_others_agree_across_all_that_stands(run, command, shown):
     filled = next(event["position"] for event in run.events() if event["kind"] == "pipe")
-    words = [command[0], run.path, *command[1:], "--from", filled]
-    output, used, replayed = compare(words, ["--jobs", 2])
+    words = [run.path if word == "REC" else word for word in command.split()]
+    output, used, replayed = compare([*words, "--from", filled], ["--jobs", 2])
     assert re.search(shown, output)
     assert used >= 1
     assert replayed < 1

@@ -8,6 +8,7 @@
 #include "analyzers/linux/process/process.h"
 #include "analyzers/linux/vfs.h"
 #include "base/alloc.h"
+#include "replayer/parts.h"
 
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -79,7 +80,9 @@ static void on_close(void *context, const struct kernel_call *call)
 {
     struct changes *changes = context;
     gva_t file = call->arguments[0];
-    if (changes->writers.count > 0 && vfs_is_writable(changes->kernel, file)) {
+    bool may_have_writers =
+        changes->writers.count > 0 || replay_is_scouting(kernel_replay(changes->kernel));
+    if (may_have_writers && vfs_is_writable(changes->kernel, file)) {
         writes_forget(changes, kernel_get(changes->kernel, file, FIELD_FILE_INODE));
     }
 }

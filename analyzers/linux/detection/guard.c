@@ -30,8 +30,7 @@ struct guard {
     /* Of a call of text_poke() or its kin from outside the kernel, while it lasts. */
     gva_t foreign_task;
     gva_t foreign_caller;
-    uint64_t next_remap_check;
-    uint64_t next_remap_time;
+    struct guest_moment last_patrol;
 };
 
 static gpa_t frame_of(const struct watch *watch, gva_t address)
@@ -240,13 +239,10 @@ static void check_mapping(struct watch *watch, struct region *region, size_t ind
 void guard_patrol(struct watch *watch)
 {
     struct guard *guard = watch->guard;
-    uint64_t branches = replay_position(watch->replay).branches;
-    uint64_t time = replay_elapsed(watch->replay);
-    if (branches < guard->next_remap_check && time < guard->next_remap_time) {
+    struct guest_moment period = {REMAP_CHECK_BRANCHES, NS_PER_SECOND};
+    if (!watch_passes_beat(watch, &guard->last_patrol, period)) {
         return;
     }
-    guard->next_remap_check = branches + REMAP_CHECK_BRANCHES;
-    guard->next_remap_time = time + NS_PER_SECOND;
     for (struct region *region = guard->regions; region; region = region->next) {
         for (size_t i = 0; i < region->page_count; i++) {
             check_mapping(watch, region, i);

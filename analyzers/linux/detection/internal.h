@@ -83,6 +83,11 @@ struct known_module {
     bool is_sealed;
 };
 
+struct guest_moment {
+    uint64_t branches;
+    uint64_t nanoseconds;
+};
+
 /* The detector's knowledge of one boot. */
 struct watch {
     struct finding_sink sink;
@@ -100,8 +105,8 @@ struct watch {
     struct map tasks;   /* by address */
     struct map modules; /* by address */
     uint64_t patrol_count;
-    uint64_t next_patrol_branches;
-    uint64_t next_patrol_time;
+    struct guest_moment last_chance; /* for a patrol */
+    bool is_patrol_wanted;
     struct hook *privilege_hook;
 
     struct guard *guard;
@@ -112,6 +117,13 @@ struct watch {
 /* watch.c */
 struct error *watch_open(struct watch *watch) MUST_CHECK;
 uint64_t watch_get(const struct watch *watch, gva_t structure, enum watch_field field);
+
+/*
+ * Whether the branch count or the time has passed a multiple of its period since `last`, which
+ * becomes the present. So what is due does not depend on where the analysis began.
+ */
+bool watch_passes_beat(const struct watch *watch, struct guest_moment *last,
+                       struct guest_moment period);
 
 /* For the entry of a function: where it was called from. */
 gva_t watch_caller(const struct watch *watch, const struct kernel_call *call);

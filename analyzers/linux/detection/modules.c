@@ -139,7 +139,7 @@ static void patrol_soon(void *context, uint64_t result)
 {
     (void)result;
     struct watch *watch = context;
-    watch->next_patrol_branches = 0;
+    watch->is_patrol_wanted = true;
 }
 
 static void on_start(void *context, const struct kernel_call *call)

@@ -9,7 +9,7 @@
 
 #include <stdlib.h>
 
-/* A patrol is due after either of these. The first keeps its share of a busy guest's time small. */
+/* The beats of patrols. The first keeps their share of a busy guest's time small. */
 #define PATROL_BRANCHES_PER_ITEM 4096
 #define PATROL_NANOSECONDS (NS_PER_SECOND / 100)
 
@@ -123,15 +123,15 @@ static void patrol(struct watch *watch)
     guard_patrol(watch);
 }
 
+/* The period is a power of two, so an analysis that knows of fewer items patrols here as well. */
 static void patrol_if_due(struct watch *watch)
 {
-    uint64_t branches = replay_position(watch->replay).branches;
-    uint64_t time = replay_elapsed(watch->replay);
-    if (branches >= watch->next_patrol_branches || time >= watch->next_patrol_time) {
+    uint64_t items = max_u64(watch->tasks.count + watch->modules.count, 1);
+    struct guest_moment period = {PATROL_BRANCHES_PER_ITEM * BIT(63 - __builtin_clzll(items)),
+                                  PATROL_NANOSECONDS};
+    if (watch_passes_beat(watch, &watch->last_chance, period) || watch->is_patrol_wanted) {
+        watch->is_patrol_wanted = false;
         patrol(watch);
-        watch->next_patrol_branches =
-            branches + PATROL_BRANCHES_PER_ITEM * (watch->tasks.count + watch->modules.count);
-        watch->next_patrol_time = time + PATROL_NANOSECONDS;
     }
 }
 
@@ -183,6 +183,7 @@ struct error *tasks_attach(struct watch *watch)
         {"__switch_to", on_switch},
         {0},
     };
+    watch->is_patrol_wanted = true;
     watch->privilege_hook = hook_privilege(watch->replay, on_privilege, watch);
     return probes_add_all(watch->probes, probes, watch);
 }

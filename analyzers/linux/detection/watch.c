@@ -64,3 +64,13 @@ gva_t watch_caller(const struct watch *watch, const struct kernel_call *call)
 {
     return kernel_read_pointer(watch->kernel, call->registers->gpr[RSP]);
 }
+
+bool watch_passes_beat(const struct watch *watch, struct guest_moment *last,
+                       struct guest_moment period)
+{
+    struct guest_moment before = *last;
+    *last = (struct guest_moment){replay_position(watch->replay).branches,
+                                  replay_elapsed(watch->replay)};
+    return last->branches / period.branches != before.branches / period.branches ||
+           last->nanoseconds / period.nanoseconds != before.nanoseconds / period.nanoseconds;
+}

@@ -1,10 +1,6 @@
-/*
- * Cuts and segments, against the straight run. Adjacent cuts, spliced together, make a recording
- * with boundaries wherever a test wants them, and with whatever lie it wants in a checkpoint.
- */
-#include "straight_run.h"
+/* Cuts and segments, against the straight run. */
+#include "splice.h"
 
-#include "proto/inherit.h"
 #include "replayer/cut.h"
 #include "replayer/state.h"
 
@@ -16,105 +12,11 @@
 static const struct position boundaries[] = {{2, 1}, {700021, 0}, {3835356, 0}, {3836300, 1}};
 #define SEGMENT_COUNT ARRAY_SIZE(boundaries)
 
-static struct error *cut(const char *source, struct replay_target from, struct replay_target until,
-                         const char *path)
-{
-    unlink(path);
-    struct replay *replay =
-        open_seekable(source, (struct checkpoint_options){.no_cache = true}, NULL);
-    struct chunk_writer *file;
-    expect_success(chunk_writer_create(path, &file));
-    bool is_short;
-    struct error *error = cut_find_start(replay, from);
-    if (!error) {
-        error =
-            cut_write(replay, until, (struct cut_origin){"test", source, NULL}, file, &is_short);
-    }
-    chunk_writer_close(file);
-    replay_close(replay);
-    return error;
-}
-
-enum lie {
-    NO_LIE,
-    LIE_IN_MACHINE,
-    LIE_IN_CLOCK,
-    LIE_IN_CHECKS,
-    LIE_IN_MEMORY,
-    LIE_IN_DISK,
-    LIE_IN_LAST_MEMORY,
-};
-
-static void copy_volume(struct writer *writer, struct reader *part, unsigned volume, bool lies)
-{
-    static uint8_t data[EXTENT_SIZE];
-    struct disk_source source = stored_disk_source(reader_volume(part, volume));
-    size_t extent = volume == MEMORY_VOLUME ? MEMORY_EXTENT_SIZE : EXTENT_SIZE;
-    struct chunk_encoder encoder = {0};
-    for (uint64_t offset = 0; offset < source.size; offset += extent) {
-        size_t size = min_u64(extent, source.size - offset);
-        expect_success(source.read(source.context, offset, data, size));
-        data[size - 1] ^= lies && offset + size == source.size; /* where no guest looks */
-        expect_success(writer_put_extent(writer, &encoder, volume, offset / extent, data));
-    }
-    chunk_encoder_free(&encoder);
-}
-
-static bool copy_batch(struct writer *writer, struct reader *part)
-{
-    const struct batch *batch;
-    expect_success(reader_next(part, &batch));
-    if (batch) {
-        expect_success(writer_put_batch(writer, batch));
-    }
-    return batch != NULL;
-}
-
-/* As in a live recording, the log goes on while the checkpoint is being stored. */
-static void copy_part(struct writer *writer, struct reader *part, enum lie lie)
-{
-    struct checkpoint_state *state = &reader_recording(part)->checkpoint;
-    state->machine.data[state->machine.size / 2] ^= lie == LIE_IN_MACHINE;
-    state->clock.rate ^= lie == LIE_IN_CLOCK;
-    state->checks.frames ^= lie == LIE_IN_CHECKS;
-    expect_success(writer_begin_segment(writer, state));
-    assert_true(copy_batch(writer, part));
-    copy_volume(writer, part, MEMORY_VOLUME, lie == LIE_IN_MEMORY || lie == LIE_IN_LAST_MEMORY);
-    copy_volume(writer, part, 0, lie == LIE_IN_DISK);
-    expect_success(writer_end_segment(writer, 0));
-    while (copy_batch(writer, part)) {
-    }
-}
-
 static const char *const part_names[SEGMENT_COUNT] = {"1.rec", "2.rec", "3.rec", "4.rec"};
 
-/* Its segments are numbered from 1, and the lie is in the checkpoint of number 3, or of the last.
- */
 static void splice_parts(const char *path, enum lie lie)
 {
-    unlink(path);
-    struct chunk_writer *file;
-    struct writer *writer;
-    struct reader *parts[SEGMENT_COUNT];
-    for (size_t i = 0; i < SEGMENT_COUNT; i++) {
-        expect_success(reader_open(part_names[i], &parts[i]));
-    }
-    const struct recording *first = reader_recording(parts[0]);
-    expect_success(chunk_writer_create(path, &file));
-    expect_success(inherit_images(file, parts[0]));
-    expect_success(writer_start(file, first->config, first->start, &writer));
-    for (size_t i = 0; i < SEGMENT_COUNT; i++) {
-        size_t liar = lie == LIE_IN_LAST_MEMORY ? SEGMENT_COUNT - 1 : 2;
-        copy_part(writer, parts[i], i == liar ? lie : NO_LIE);
-    }
-    const Recount__End *end = reader_recording(parts[SEGMENT_COUNT - 1])->end;
-    expect_success(writer_put_message(writer, RECOUNT__CHUNK_KIND__CHUNK_END, &end->base));
-    expect_success(writer_sync(writer));
-    writer_free(writer);
-    chunk_writer_close(file);
-    for (size_t i = 0; i < SEGMENT_COUNT; i++) {
-        reader_close(parts[i]);
-    }
+    splice_join(path, part_names, SEGMENT_COUNT, lie);
 }
 
 static int make_recordings(void **state)
@@ -123,7 +25,7 @@ static int make_recordings(void **state)
     for (size_t i = 0; i < SEGMENT_COUNT; i++) {
         struct replay_target until =
             i + 1 < SEGMENT_COUNT ? target_at(boundaries[i + 1]) : TO_THE_END;
-        expect_success(cut(RECORDING, target_at(boundaries[i]), until, part_names[i]));
+        expect_success(splice_cut(RECORDING, target_at(boundaries[i]), until, part_names[i]));
     }
     splice_parts("whole.rec", NO_LIE);
     return status;
@@ -159,8 +61,8 @@ static void test_cut_while_a_disk_request_is_outstanding(void **state)
     } while (!replay_disks_are_busy(&source->disks));
     replay_close(source);
 
-    expect_success(
-        cut(RECORDING, target_at(moment->position), target_at(moment->position), "busy.rec"));
+    expect_success(splice_cut(RECORDING, target_at(moment->position), target_at(moment->position),
+                              "busy.rec"));
     struct replay *replay = open_uncached("busy.rec", NULL);
     expect_moment(replay, moment - 1);
     expect_completion(replay);
@@ -173,8 +75,9 @@ static void test_an_empty_cut_is_refused(void **state)
 {
     (void)state;
     struct replay_target middle = target_at(boundaries[1]);
-    expect_error(cut(RECORDING, middle, middle, "empty.rec"), ERROR_FAILED, "nothing lies");
-    expect_error(cut(RECORDING, TO_THE_END, TO_THE_END, "empty.rec"), ERROR_FAILED, "has ended");
+    expect_error(splice_cut(RECORDING, middle, middle, "empty.rec"), ERROR_FAILED, "nothing lies");
+    expect_error(splice_cut(RECORDING, TO_THE_END, TO_THE_END, "empty.rec"), ERROR_FAILED,
+                 "has ended");
 }
 
 static void test_seeks_among_segments(void **state)

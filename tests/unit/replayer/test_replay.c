@@ -1,16 +1,15 @@
 /* Records guest.S once, then replays it to targets, under hooks, and from forged copies. */
 #include "guest.h"
+#include "record_guest.h"
 #include "rewrite.h"
 #include "support.h"
 
-#include "recorder/recorder.h"
 #include "replayer/hooks.h"
 
 #include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #define KERNEL "kernel"
@@ -52,45 +51,12 @@ static void save_kernel(void)
     buffer_free(&file);
 }
 
-static struct error *record(void)
-{
-    struct recorder_settings settings = {
-        .output = RECORDING,
-        .kernel = KERNEL,
-        .command_line = "",
-        .disks = &(struct disk_spec){.path = DISK},
-        .disk_count = 1,
-        .memory_size = 32 * MIB,
-        .program = "test",
-    };
-    struct recorder *recorder;
-    Recount__EndReason reason;
-    struct error *error = recorder_create(&settings, &recorder);
-    if (error) {
-        return error;
-    }
-    error = recorder_start(recorder);
-    if (!error) {
-        error = recorder_run(recorder, &reason);
-    }
-    recorder_destroy(recorder);
-    return error;
-}
-
-/* In a child, since a recorder takes over stdin, stdout and signals. */
 static int create_recording(void **state)
 {
     int status = enter_scratch_directory(state);
     save_kernel();
     save_file(DISK, (uint8_t[512]){1}, 512);
-    fflush(NULL);
-    if (fork() == 0) {
-        bool redirected = freopen("/dev/null", "r", stdin) && freopen(CONSOLE, "w", stdout);
-        struct error *error = redirected ? record() : error_new(ERROR_FAILED, "no console");
-        fputs(error ? error->message : "", stderr);
-        exit(error ? EXIT_FAILURE : EXIT_SUCCESS);
-    }
-    return status || wait(&status) < 0 || status;
+    return status || !record_guest(KERNEL, DISK, RECORDING, CONSOLE);
 }
 
 static struct replay *open_replay(const char *path)
