@@ -1,7 +1,9 @@
-"""A first trace with two jobs, against the same with one."""
+"""A first trace, and a timeline with all its detectors, with two jobs against the same with one."""
 
 import shutil
+import statistics
 import time
+from pathlib import Path
 
 from guestkit.images import Guest, assemble
 from guestkit.tools import GuestError, run_tool
@@ -9,8 +11,9 @@ from remote_bench import Bench, show
 
 TARGET = 1.7
 SECRET = "/secret.txt"
-SEGMENTS = 4
-SEGMENT_SECONDS = 8
+ROUNDS = 3
+SEGMENTS = 8
+SEGMENT_SECONDS = 16
 # The guest's last round and its shutdown must fit in the last segment.
 SLACK_SECONDS = 2
 
@@ -31,6 +34,22 @@ wait
 """
 
 
+def time_jobs(bench: Bench, name: str, arguments: list[str | Path]) -> None:
+    """Which comes first alternates, since the host's speed drifts."""
+    speeds, answers = [], set()
+    for turn in range(ROUNDS):
+        seconds = {}
+        for jobs in (2, 1) if turn % 2 else (1, 2):
+            start = time.perf_counter()
+            answers.add(run_tool(bench.recount, *arguments, f"--jobs={jobs}"))
+            seconds[jobs] = time.perf_counter() - start
+        speeds.append(seconds[1] / seconds[2])
+        show(f"{name}, {seconds[1]:.1f} s / {seconds[2]:.1f} s", speeds[-1], "times")
+    if len(answers) != 1:
+        raise GuestError(f"{name} gave another answer with two jobs than with one")
+    show(f"{name}, median speed of two jobs", statistics.median(speeds), "times", at_least=TARGET)
+
+
 def run(bench: Bench) -> None:
     segment_seconds = max(round(SEGMENT_SECONDS * bench.scale), 1)
     guest = Guest(
@@ -46,12 +65,5 @@ def run(bench: Bench) -> None:
     shutil.rmtree(bench.directory / "images")
 
     question = ["--secret", SECRET, "--format", "jsonl", "--no-cache"]
-    seconds, answers = [], set()
-    for jobs in (1, 2):
-        start = time.perf_counter()
-        answers.add(run_tool(bench.recount, "trace", recording, *question, f"--jobs={jobs}"))
-        seconds.append(time.perf_counter() - start)
-        show(f"trace --jobs {jobs}", seconds[-1], "s")
-    if len(answers) != 1:
-        raise GuestError("two jobs gave another answer than one")
-    show("speed of two jobs", seconds[0] / seconds[1], "times", at_least=TARGET)
+    time_jobs(bench, "trace", ["trace", recording, *question])
+    time_jobs(bench, "timeline", ["export", "timeline", recording, "-o", "-"])
