@@ -94,6 +94,7 @@ recount_layer(analyzers
   linux/detection/watch.c
   linux/elf_core.c
   linux/fit.c
+  linux/frames.c
   linux/kallsyms.c
   linux/kernel.c
   linux/layout.c

@@ -7,8 +7,6 @@
 #define ENTRY_TAG_BITS 2
 #define ENTRY_TAG_INTERNAL 2
 
-/* Where struct pages start in a kernel that cannot move them. */
-#define FIXED_PAGE_ARRAY UINT64_C(0xffffea0000000000)
 #define MAX_FOLIO_PAGES (GIB / GUEST_PAGE_SIZE)
 
 static bool is_internal(uint64_t entry)
@@ -93,13 +91,12 @@ static void judge_page(struct peek *peek, gva_t folio, uint64_t start, bool has_
 
 static gpa_t folio_address(struct peek *peek, gva_t folio)
 {
-    const struct content *content = peek->content;
-    gva_t pages = content->page_array_pointer ? peek_pointer(peek, content->page_array_pointer)
-                                              : FIXED_PAGE_ARRAY;
-    if (folio < pages || (folio - pages) % content->page_struct_size != 0) {
+    const struct frames *frames = &peek->content->frames;
+    gva_t pages = frames_start(peek->content->kernel, frames);
+    if (!pages || folio < pages || (folio - pages) % frames->entry_size != 0) {
         peek_fail_damaged(peek);
     }
-    return (folio - pages) / content->page_struct_size * GUEST_PAGE_SIZE;
+    return (folio - pages) / frames->entry_size * GUEST_PAGE_SIZE;
 }
 
 static void copy_sectors(struct peek *peek, gpa_t address, struct cached_page *page)

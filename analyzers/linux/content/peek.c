@@ -88,8 +88,7 @@ static struct error *probe_members(struct content *content, const struct types *
         }
         content->has_ext4_types = false;
     }
-    content->page_struct_size = types_find_size(types, "page");
-    return content->page_struct_size ? NULL : undescribed("struct page");
+    return frames_probe(content->kernel, &content->frames);
 }
 
 static struct error *probe_bits(struct content *content, const struct types *types)
@@ -118,7 +117,6 @@ struct error *content_open(const struct kernel *kernel, struct content **content
 {
     struct content probed = {
         .kernel = kernel,
-        .page_array_pointer = kernel_symbol(kernel, "vmemmap_base"),
         .no_operations = kernel_symbol(kernel, "empty_aops"),
     };
     struct error *error = probe_members(&probed, kernel_types(kernel));

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "analyzers/linux/content/content.h"
+#include "analyzers/linux/frames.h"
 
 enum part {
     PART_TASK_FS,
@@ -75,7 +76,7 @@ struct content {
     const struct kernel *kernel;
     struct member layout[PART_COUNT];
     bool has_ext4_types;
-    uint32_t page_struct_size;
+    struct frames frames;
     /* Bit numbers. */
     uint32_t page_is_current;
     uint32_t page_is_locked;
@@ -83,7 +84,6 @@ struct content {
     uint32_t page_has_private;
     uint32_t buffer_is_current;
     /* Symbols. */
-    gva_t page_array_pointer;
     gva_t no_operations;
 };
 

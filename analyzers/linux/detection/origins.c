@@ -5,6 +5,7 @@
  */
 #include "analyzers/linux/detection/internal.h"
 
+#include "analyzers/linux/frames.h"
 #include "analyzers/linux/task.h"
 #include "analyzers/linux/vfs.h"
 #include "base/alloc.h"
@@ -22,8 +23,7 @@ struct file_writer {
 };
 
 struct origins {
-    gva_t page_array_variable;
-    uint32_t page_size; /* of a struct page */
+    struct frames frames;
     struct range image; /* physical; it holds the vDSO and the page of zeros */
     struct map writers; /* by vfs_identity */
 };
@@ -101,8 +101,8 @@ static struct origin origin_of_file(struct watch *watch, gva_t task, gva_t inode
 struct origin origins_find(struct watch *watch, gva_t task, gpa_t physical)
 {
     const struct origins *origins = watch->origins;
-    gva_t page = kernel_read_pointer(watch->kernel, origins->page_array_variable) +
-                 physical / GUEST_PAGE_SIZE * origins->page_size;
+    gva_t page = frames_start(watch->kernel, &origins->frames) +
+                 physical / GUEST_PAGE_SIZE * origins->frames.entry_size;
     gva_t head = watch_get(watch, page, WATCH_PAGE_HEAD);
     gva_t mapping =
         watch_get(watch, head & PAGE_IS_TAIL ? head - PAGE_IS_TAIL : page, WATCH_PAGE_MAPPING);
@@ -124,11 +124,12 @@ struct error *origins_attach(struct watch *watch)
         {0},
     };
     struct origins *origins = watch->origins = alloc_zeroed(sizeof(*origins));
-    origins->page_array_variable = kernel_symbol(watch->kernel, "vmemmap_base");
-    origins->page_size = types_find_size(kernel_types(watch->kernel), "page");
-    if (!origins->page_array_variable || !origins->page_size ||
-        !kernel_translate(watch->kernel, watch->image.start, &origins->image.start)) {
-        return error_new(ERROR_FAILED, "its symbols do not show where it keeps track of pages");
+    struct error *error = frames_probe(watch->kernel, &origins->frames);
+    if (error) {
+        return error;
+    }
+    if (!kernel_translate(watch->kernel, watch->image.start, &origins->image.start)) {
+        return error_new(ERROR_FAILED, "its symbols do not show where its image is");
     }
     origins->image.end = origins->image.start + (watch->image.end - watch->image.start);
     return probes_add_all(watch->probes, probes, watch);

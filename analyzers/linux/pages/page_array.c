@@ -1,9 +1,8 @@
 #include "analyzers/linux/pages/page_array.h"
 
-#define HEAD_IS_ELSEWHERE 1
+#include "analyzers/linux/frames.h"
 
-/* KASLR moves the array in steps of this size. */
-#define ARRAY_ALIGNMENT GIB
+#define HEAD_IS_ELSEWHERE 1
 
 static const char *const field_names[PAGE_FIELD_COUNT] = {
     [PAGE_LINK] = "page.lru",
@@ -16,22 +15,20 @@ static const char *const field_names[PAGE_FIELD_COUNT] = {
 
 struct error *page_array_open(const struct kernel *kernel, struct page_array *array)
 {
-    const struct types *types = kernel_types(kernel);
-    *array = (struct page_array){kernel, .entry_size = types_find_size(types, "page")};
-    gva_t variable = kernel_symbol(kernel, "vmemmap_base");
-    if (!variable || !array->entry_size) {
-        return error_new(ERROR_FAILED, "the kernel does not show where it keeps track of pages");
+    struct frames frames;
+    struct error *error = frames_probe(kernel, &frames);
+    if (error) {
+        return error;
     }
-    array->start = kernel_read_pointer(kernel, variable);
+    *array =
+        (struct page_array){kernel, frames_start(kernel, &frames), .entry_size = frames.entry_size};
     array->ram_count = replay_ram_ranges(kernel_replay(kernel), array->ram);
     struct ram_range last = array->ram[array->ram_count - 1];
     array->limit = (last.start + last.size) / GUEST_PAGE_SIZE;
-    /* From a start that is a little off, every list would look whole and name the wrong frames. */
-    if (array->start % ARRAY_ALIGNMENT != 0) {
-        kernel_report_damage(kernel);
+    if (!array->start) {
         array->ram_count = 0;
     }
-    return types_find_members(types, field_names, PAGE_FIELD_COUNT, array->layout);
+    return types_find_members(kernel_types(kernel), field_names, PAGE_FIELD_COUNT, array->layout);
 }
 
 bool page_array_is_ram(const struct page_array *array, uint64_t first, uint64_t count)
