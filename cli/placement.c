@@ -33,6 +33,16 @@ struct error *placement_open(const struct placement_options *options, struct sto
     return error;
 }
 
+struct error *placement_open_to_add(const struct placement_options *options,
+                                    struct store_set *stores, struct placement *placement)
+{
+    struct error *error = placement_open(options, stores, placement);
+    if (!error && stores->has_choice) {
+        return error_new(ERROR_USAGE, "URL#ID chooses a recording to read; leave the #ID out");
+    }
+    return error;
+}
+
 uint64_t placement_timeout(const struct placement_options *options)
 {
     return options->timeout ?: DEFAULT_TIMEOUT;

@@ -21,4 +21,9 @@ option_parser option_period; /* uint64_t nanoseconds, more than 0 */
 struct error *placement_open(const struct placement_options *options, struct store_set *stores,
                              struct placement *placement) MUST_CHECK;
 
+/* The same for stores that are to be added to. */
+struct error *placement_open_to_add(const struct placement_options *options,
+                                    struct store_set *stores,
+                                    struct placement *placement) MUST_CHECK;
+
 uint64_t placement_timeout(const struct placement_options *options);

@@ -106,6 +106,9 @@ static struct error *push_as_it_is(const struct push_options *options, const cha
     if (store_is_url(path)) {
         return error_new(ERROR_USAGE, "push reads a file, and %s is a store: pull it first", path);
     }
+    if (keyring_given()->count) {
+        output_note("warning: --key is used only with --memory; %s is sent as it is", path);
+    }
     int fd;
     uint64_t size;
     struct error *error = file_open(path, path, O_RDONLY, &fd, &size);
@@ -195,7 +198,7 @@ static struct error *run(const void *context, const char *path)
     struct placement placement;
     struct error *error = check_options(options);
     if (!error) {
-        error = placement_open(&options->placement, &stores, &placement);
+        error = placement_open_to_add(&options->placement, &stores, &placement);
     }
     if (!error) {
         error = (options->sends_memory ? push_memory : push_as_it_is)(options, path, &placement);

@@ -85,7 +85,7 @@ static struct error *ship(const struct ship_options *options, struct board *boar
                                      .await_end = await_end,
                                      .report = report,
                                      .context = board};
-    struct error *error = placement_open(&options->placement, &stores, &settings.placement);
+    struct error *error = placement_open_to_add(&options->placement, &stores, &settings.placement);
     if (!error) {
         error = privileges_drop();
     }

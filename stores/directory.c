@@ -75,12 +75,20 @@ static struct error *list(struct store *store, store_entry_fn *visit, void *cont
     return error;
 }
 
+/* If the whole store has gone, as when it is unmounted, the object may well exist. */
+static struct error *explain_unopened(const struct store *store, int number)
+{
+    return number == ENOENT && stat(path_of(store), &(struct stat){0}) != 0
+               ? error_new(ERROR_FAILED, "the directory is no longer there")
+               : error_from_errno(number, "cannot open the file");
+}
+
 static struct error *get(struct store *store, const char *name, uint64_t offset, size_t size,
                          struct buffer *content)
 {
     char *path = alloc_format("%s/%s", path_of(store), name);
     int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    struct error *error = fd < 0 ? error_from_errno(errno, "cannot open the file") : NULL;
+    struct error *error = fd < 0 ? explain_unopened(store, errno) : NULL;
     free(path);
     if (error) {
         return error;
@@ -133,6 +141,13 @@ static struct error *write_new(int directory, const char *name, const struct buf
     return error;
 }
 
+static struct error *sync_names(int directory)
+{
+    return fsync(directory) == 0 || errno == EINVAL
+               ? NULL
+               : error_from_errno(errno, "cannot write the directory");
+}
+
 /* NFS and append-only directories can only link, and FAT can only rename. Neither replaces. */
 static struct error *publish(int directory, const char *temporary, const char *name)
 {
@@ -140,20 +155,17 @@ static struct error *publish(int directory, const char *temporary, const char *n
     if (result != 0 && (errno == EPERM || errno == EOPNOTSUPP)) {
         result = renameat2(directory, temporary, directory, name, RENAME_NOREPLACE);
     }
-    if (result != 0) {
-        return error_from_errno(errno, "cannot create %s", name);
-    }
-    return fsync(directory) == 0 || errno == EINVAL
-               ? NULL
-               : error_from_errno(errno, "cannot write the directory");
+    return result == 0 ? sync_names(directory) : error_from_errno(errno, "cannot create %s", name);
 }
 
 static struct error *add_to(int directory, const char *name, const struct buffer *content)
 {
-    /* An attempt that outlasted its deadline may have got it there, and another would be as slow.
+    /*
+     * An attempt that outlasted its deadline may have got it there, and another would be as slow.
+     * That attempt may also have failed to make the name durable.
      */
     if (fstatat(directory, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0) {
-        return error_from_errno(EEXIST, "cannot create %s", name);
+        return sync_names(directory) ?: error_from_errno(EEXIST, "cannot create %s", name);
     }
     uint64_t unique;
     randombytes_buf(&unique, sizeof(unique));

@@ -35,22 +35,31 @@ static struct error *open_store(const char *url, struct store **store)
 }
 
 /* Takes off the end of `url` what does not change which store it is. */
-static void trim(struct store_set *set, char *url)
+static struct error *trim(struct store_set *set, char *url)
 {
     char *mark = strrchr(url, '#');
-    if (mark && object_parse_recording(mark + 1, &set->choice)) {
+    uint64_t choice;
+    if (mark && object_parse_recording(mark + 1, &choice)) {
+        if (set->has_choice && choice != set->choice) {
+            return error_new(ERROR_USAGE, "%s names another recording than an earlier URL", url);
+        }
         set->has_choice = true;
+        set->choice = choice;
         *mark = '\0';
     }
     size_t length = strlen(url);
     if (length > 1 && url[length - 1] == '/' && url[length - 2] != '/') {
         url[length - 1] = '\0';
     }
+    return NULL;
 }
 
 static struct error *add_store(struct store_set *set, char *url)
 {
-    trim(set, url);
+    struct error *error = trim(set, url);
+    if (error) {
+        return error;
+    }
     for (size_t i = 0; i < set->count; i++) {
         if (strcmp(url, set->items[i]->url) == 0) {
             return error_new(ERROR_USAGE, "the store %s is named twice", url);
@@ -60,7 +69,7 @@ static struct error *add_store(struct store_set *set, char *url)
         return error_new(ERROR_USAGE, "there can be at most %d stores", STORE_MAX_COUNT);
     }
     struct store *store = NULL;
-    struct error *error = open_store(url, &store);
+    error = open_store(url, &store);
     if (store) {
         store->url = alloc_string(url);
         pthread_mutex_init(&store->lock, NULL);

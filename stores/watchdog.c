@@ -97,8 +97,7 @@ static struct error *await_end(struct watchdog *watchdog)
     watchdog->is_running = true;
     watchdog->is_awaited = true;
     watchdog->last_progress = clock_monotonic();
-    /* Counted in waits, so that the time for which the process was stopped is not held against it.
-     */
+    /* Counted in waits, so that a process that was stopped does not blame the store. */
     for (uint64_t idle = 0;
          watchdog->is_running && idle < watchdog->limit && !watchdog->store.is_cancelled;) {
         uint64_t progress = watchdog->last_progress;

@@ -93,6 +93,14 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+def children_of(pid):
+    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
+
+
+def is_confined(pid):
+    return "Seccomp:\t2" in Path(f"/proc/{pid}/status").read_text()
+
+
 def jsonl(*arguments, **options):
     """Runs a command that lists things, and returns its objects."""
     outcome = recount(*arguments, "--format", "jsonl", **options)

@@ -16,7 +16,18 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, FAILED, TIMEOUT, TRUNCATED, USAGE, jsonl, recount, start, wait_until
+from harness import (
+    BUILD,
+    FAILED,
+    TIMEOUT,
+    TRUNCATED,
+    USAGE,
+    children_of,
+    jsonl,
+    recount,
+    start,
+    wait_until,
+)
 
 # It echoes one line, restarts and powers off. It ignores the power button.
 ECHOER = ["--kernel", BUILD / "tests/compat/compat_guest", "--memory", "8M", "--engine", "soft"]
@@ -380,7 +391,7 @@ def test_privileges_are_dropped(lab, console, name):
     with detached_echoer(path, console, *flags) as session, attach(console) as client:
         read_until(client, PROMPT.encode())
         check_confined(session.pid, user)
-        [janitor] = Path(f"/proc/{session.pid}/task/{session.pid}/children").read_text().split()
+        [janitor] = children_of(session.pid)
         check_confined(janitor, pwd.getpwuid(lab.directory.stat().st_uid))
         assert status(path)["state"] == "running"
         client.sendall(b"\n")

@@ -7,7 +7,6 @@ import shutil
 import signal
 import socket
 import time
-from pathlib import Path
 
 import pytest
 
@@ -21,6 +20,7 @@ from harness import (
     ROOT,
     TIMEOUT,
     Recording,
+    children_of,
     jsonl,
     recount,
     script_output,
@@ -240,7 +240,7 @@ def test_interrupted_seek_leaves_nothing(lab, parent, fork):
     output = lab.new_path("never.rec")
     slow = ["--no-cache", "--block-instructions", 1]
     with start("resume", parent.path, "--at", fork, "-o", output, *slow) as session:
-        wait_until(lambda: Path(f"/proc/{session.pid}/task/{session.pid}/children").read_text())
+        wait_until(lambda: children_of(session.pid))
         assert output.exists()
         session.send_signal(signal.SIGKILL)
         assert session.finish().status == -signal.SIGKILL

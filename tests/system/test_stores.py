@@ -29,6 +29,7 @@ from harness import (
     ROOT,
     TRUNCATED,
     USAGE,
+    children_of,
     jsonl,
     recount,
     start,
@@ -152,10 +153,6 @@ def start_shipping(lab, key, site, stores, *flags):
 
 def status_of(path):
     return jsonl("status", path)[0]
-
-
-def children_of(pid):
-    return [int(word) for word in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
 
 def test_stores_split_a_recording_and_make_up_for_a_lost_copy(lab, site, large):
@@ -290,6 +287,16 @@ def test_unmounted_store_is_neither_damage_nor_a_crash(lab, directory, small, la
     store_as(directory, "d", recording, small.path.read_bytes()[:-100])
     pull(lab, directory, ["d", "empty"], status=TRUNCATED)
     assert "the rest may be" in pull(lab, directory, ["d", "absent/b"], status=FAILED)[1]
+
+
+def test_store_that_is_unmounted_while_it_is_read_is_not_damaged(directory, large):
+    push(directory, large.path, "a")
+    with start("pull", directory.url("a"), "-o", "-") as session:
+        session.expect(b"(?s).")  # the pipe holds up the rest
+        with directory.outage():
+            outcome = session.finish()
+    assert outcome.status == FAILED
+    assert "no longer there" in outcome.stderr
 
 
 def test_listing_of_more_than_one_page(lab, site, small):
@@ -607,6 +614,10 @@ def test_bad_requests_are_refused_and_store_nothing(lab, directory, key, small, 
         (["push", small.path, "a/path"], USAGE, "is not a store"),
         (["push", small.path, "file://a"], USAGE, "must be absolute"),
         (["push", small.path, f"{url},{url}/"], USAGE, "named twice"),
+        (["push", small.path, f"{url}#{1:016x}"], USAGE, "leave the #ID out"),
+        ([*sealed, "--ship", f"{url}#{1:016x}"], USAGE, "leave the #ID out"),
+        (["info", f"{url}#{1:016x},{url}2#{2:016x}"], USAGE, "names another recording"),
+        (["push", PLAIN, url, "--key", key], FAILED, "--key is used only with --memory"),
         (["push", small.path, "s3://b@c/a"], USAGE, "not the name of a bucket"),
         (["push", small.path, "s3://b/../a"], USAGE, "cannot have '..'"),
         (["push", small.path, "s3://b/a?colour=red"], USAGE, "'colour' is not"),

@@ -13,6 +13,7 @@
 
 #include <cmocka.h>
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
@@ -41,7 +42,8 @@ static struct {
     atomic_uint hanging; /* calls that do not return while they are in this set */
     atomic_uint stuck;   /* threads in those */
     atomic_bool syncs_slowly;
-    uint64_t next_limit; /* for the next store, or 0 for its own */
+    atomic_bool loses_names; /* syncing a directory fails */
+    uint64_t next_limit;     /* for the next store, or 0 for its own */
 } mount;
 
 static void pass(enum call call, const char *path)
@@ -77,6 +79,11 @@ WRAPPED(watchdog_create);
 int __wrap_fsync(int fd)
 {
     pass_descriptor(CALL_SYNC, fd);
+    struct stat file;
+    if (mount.loses_names && fstat(fd, &file) == 0 && S_ISDIR(file.st_mode)) {
+        errno = EIO;
+        return -1;
+    }
     return 0;
 }
 
@@ -143,6 +150,7 @@ static int tear_down(void **state)
     store_set_close(&rig->stores);
     mount.hanging = 0;
     mount.syncs_slowly = false;
+    mount.loses_names = false;
     while (mount.stuck || nftw(rig->directory, remove_entry, 2, FTW_DEPTH | FTW_PHYS) != 0) {
         usleep(POLL_MICROSECONDS);
     }
@@ -214,6 +222,25 @@ static void a_mount_that_misses_every_deadline_still_gets_all(void **state)
     assert_holds_alone(rig, 0);
 }
 
+static int add_empty(struct store *store)
+{
+    struct error *error = store_add(store, "object", &(struct buffer){0});
+    int number = error ? error->number : 0;
+    error_free(error);
+    return number;
+}
+
+/* The sender takes EEXIST for a copy, and --keep may then drop its own. */
+static void an_object_is_there_only_once_its_name_is_durable(void **state)
+{
+    struct store *store = ((struct rig *)*state)->stores.items[1];
+    mount.loses_names = true;
+    assert_int_equal(add_empty(store), EIO);
+    assert_int_equal(add_empty(store), EIO);
+    mount.loses_names = false;
+    assert_int_equal(add_empty(store), EEXIST);
+}
+
 /* The mount comes back once it has been reported. */
 static bool await_failure(void *context, uint64_t timeout)
 {
@@ -275,6 +302,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(push_goes_on_to_the_other_store, set_up, tear_down),
         cmocka_unit_test_setup_teardown(push_gives_up_in_its_own_time, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_mount_that_misses_every_deadline_still_gets_all, set_up,
+                                        tear_down),
+        cmocka_unit_test_setup_teardown(an_object_is_there_only_once_its_name_is_durable, set_up,
                                         tear_down),
         cmocka_unit_test_setup_teardown(shipping_reports_the_lag_and_catches_up, set_up, tear_down),
         cmocka_unit_test_setup_teardown(a_reader_uses_the_other_copy, set_up, tear_down),
