@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 #include "base/privileges.h"
 #include "base/sandbox.h"
+#include "cli/keyring.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -44,6 +45,7 @@ static int settle_in(int socket, const char *path)
 
 static __attribute__((noreturn)) void watch(int socket, const char *path, const struct stat *file)
 {
+    keyring_forget();
     /* Ctrl-C reaches the whole process group. */
     sigset_t signals;
     sigfillset(&signals);

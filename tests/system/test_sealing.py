@@ -21,6 +21,8 @@ from harness import (
     ROOT,
     TRUNCATED,
     USAGE,
+    children_of,
+    is_confined,
     jsonl,
     recount,
     start,
@@ -193,14 +195,14 @@ def test_temporary_files_of_recording_following_and_resuming(lab, sealing, openi
             assert markers_in([content]) == {"disk"}
 
 
-def memory_of(session):
+def memory_of(pid):
     """The pages that the process has written."""
     mappings = re.findall(
         r"^(\w+)-(\w+) .w.*?^Rss: +(\d+)",
-        Path(f"/proc/{session.pid}/smaps").read_text(),
+        Path(f"/proc/{pid}/smaps").read_text(),
         re.M | re.S,
     )
-    with Path(f"/proc/{session.pid}/mem").open("rb", buffering=0) as memory:
+    with Path(f"/proc/{pid}/mem").open("rb", buffering=0) as memory:
         for begin, end, resident in mappings:
             size = int(end, 16) - int(begin, 16)
             if int(resident) and size <= 16 << 20:
@@ -218,10 +220,10 @@ def test_a_recorder_has_no_key_to_its_past_and_a_replay_none_to_others(lab, keys
         live.expect(IDLE)
         wait_until(lambda: any(chunk.kind == EVENTS for chunk in written()))
         seal, *chunks = written()
-        memory = b"".join(memory_of(live))
+        memory = b"".join(memory_of(live.pid))
         with start("replay", path, "--follow", *opening) as follower:
             follower.expect("boot")
-            followers_memory = b"".join(memory_of(follower))
+            followers_memory = b"".join(memory_of(follower.pid))
     data_key = unsealer.open_seal(seal, keys["ann"].path)
     past = [chunk for chunk in chunks if chunk.kind not in (unsealer.INDEX, unsealer.SEGMENT)]
     assert {CONFIG, DISK_DATA, EVENTS} <= {chunk.kind for chunk in past}
@@ -231,6 +233,15 @@ def test_a_recorder_has_no_key_to_its_past_and_a_replay_none_to_others(lab, keys
     assert unsealer.child(data_key, 1) in memory
     assert unsealer.x25519_secret(keys["ann"].path)[1:-1] not in followers_memory
     assert unsealer.child(data_key, 0) in followers_memory
+
+
+def test_a_helper_keeps_no_key_while_a_resumed_guest_runs(tiny, keys, opening, tmp_path):
+    with start("resume", tiny[0], *opening, "--at", "1000", "--console", tmp_path / "s") as live:
+        wait_until(lambda: is_confined(live.pid))
+        [janitor] = children_of(live.pid)
+        wait_until(lambda: is_confined(janitor))
+        is_kept = unsealer.x25519_secret(keys["ann"].path)[1:-1] in b"".join(memory_of(janitor))
+    assert not is_kept
 
 
 def test_each_recipient_reads(tiny, keys):
