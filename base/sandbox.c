@@ -159,6 +159,7 @@ static const struct rule fetch_rules[] = {
     ALLOW(eventfd2),   /* likewise */
     ALLOW(sendmmsg),   /* DNS queries */
     ALLOW(uname),      /* the resolver's default domain */
+    ALLOW(wait4),      /* how the child of `push --memory` has ended */
 };
 
 static const struct rule ship_rules[] = {

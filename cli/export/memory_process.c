@@ -9,10 +9,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
-/* The sandbox cannot wait for an exit status, so this says it all. */
 struct report {
     uint8_t is_whole;
     uint8_t error_kind; /* or 0 */
@@ -21,11 +22,14 @@ struct report {
 
 _Static_assert(sizeof(struct report) <= PIPE_BUF, "a pipe delivers it in one piece");
 
-/* A change of user would cancel the request, so that comes first. */
+/*
+ * A child that stopped in its own time would erase its progress line after the shell's next prompt.
+ * A change of user would cancel the request, so that comes first.
+ */
 static void end_with(pid_t parent)
 {
     confine_privileges();
-    prctl(PR_SET_PDEATHSIG, (long)SIGTERM, 0L, 0L, 0L);
+    prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L);
     if (getppid() != parent) {
         _exit(EXIT_FAILURE);
     }
@@ -64,7 +68,7 @@ _Noreturn static void become_child(const struct memory_order *order, int fd, int
 
 struct error *memory_process_start(const struct memory_order *order, struct memory_process *process)
 {
-    *process = (struct memory_process){-1, -1};
+    *process = (struct memory_process){.file = -1, .report = -1};
     struct error *error = file_create_temporary(&process->file);
     if (error) {
         return error;
@@ -74,26 +78,40 @@ struct error *memory_process_start(const struct memory_order *order, struct memo
         return error_from_errno(errno, "cannot make a pipe");
     }
     process->report = ends[0];
-    /* Nobody can wait for it from inside the sandbox. */
-    signal(SIGCHLD, SIG_IGN);
+    /* If this was inherited as ignored, the child would leave no status. */
+    signal(SIGCHLD, SIG_DFL);
     pid_t parent = getpid();
-    pid_t child = fork();
-    if (child == 0) {
+    process->child = fork();
+    if (process->child == 0) {
         close(ends[0]);
         become_child(order, process->file, ends[1], parent);
     }
-    error = child < 0 ? error_from_errno(errno, "cannot start a process") : NULL;
+    error = process->child < 0 ? error_from_errno(errno, "cannot start a process") : NULL;
     close(ends[1]);
     return error;
+}
+
+/* A replay that cannot fetch the guest's memory gives the cause itself, and exits at once. */
+static struct error *explain_silence(int status)
+{
+    if (WIFSIGNALED(status)) {
+        return error_new(ERROR_FAILED, "the process that makes the image has died: %s",
+                         strsignal(WTERMSIG(status)));
+    }
+    return error_new(WEXITSTATUS(status) == ERROR_DAMAGED ? ERROR_DAMAGED : ERROR_FAILED,
+                     "the image could not be made, so nothing was sent");
 }
 
 struct error *memory_process_wait(const struct memory_process *process, bool *is_whole)
 {
     struct report report;
+    ssize_t size = TEMP_FAILURE_RETRY(read(process->report, &report, sizeof(report)));
+    int status = 0;
+    TEMP_FAILURE_RETRY(waitpid(process->child, &status, 0));
     *is_whole = false;
-    if (TEMP_FAILURE_RETRY(read(process->report, &report, sizeof(report))) != sizeof(report) ||
-        report.error_kind > ERROR_DAMAGED || !(report.is_whole || report.error_kind)) {
-        return error_new(ERROR_FAILED, "the process that makes the image has ended without one");
+    if (size != sizeof(report) || report.error_kind > ERROR_DAMAGED ||
+        !(report.is_whole || report.error_kind)) {
+        return explain_silence(status);
     }
     *is_whole = report.is_whole;
     return report.error_kind

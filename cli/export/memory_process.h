@@ -7,6 +7,8 @@
 #include "cli/export/memory_image.h"
 #include "proto/seal.h"
 
+#include <sys/types.h>
+
 #define MEMORY_PROCESS_FILE_NAME "the sealed image"
 
 struct memory_order {
@@ -19,6 +21,7 @@ struct memory_order {
 struct memory_process {
     int file;   /* the image, which has no name */
     int report; /* a pipe from the child */
+    pid_t child;
 };
 
 /* Call it before the sandbox and before any thread. Close the process even after a failure. */
@@ -28,5 +31,5 @@ struct error *memory_process_start(const struct memory_order *order,
 /* An image can be whole in spite of an error, if the recording fell short of --at. */
 struct error *memory_process_wait(const struct memory_process *process, bool *is_whole) MUST_CHECK;
 
-/* A child that is still at work stops when this process ends. */
+/* A child that is still at work is killed when this process ends. */
 void memory_process_close(const struct memory_process *process);

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import FAILED, USAGE, recount, start, wait_until
+from harness import FAILED, USAGE, children_of, is_confined, recount, start, wait_until
 
 PROGRESS = rb"\r\x1b\[K[a-z ]+: \d{4}-\d\d-\d\dT[\d:.]+Z, position \d+"
 ERASED = b"\r\x1b[K"
@@ -52,6 +52,27 @@ def test_progress_and_ctrl_c(demo, lab, descriptors, command):
     *_, last = re.finditer(PROGRESS + rb"(\+\d+)?", outcome.stdout)
     assert outcome.stdout[last.end() :].startswith(ERASED)
     assert b"interrupted" not in outcome.stdout
+    assert list(lab.directory.iterdir()) == []
+
+
+@pytest.mark.parametrize("victim", ["parent", "child"])
+def test_push_and_the_process_that_makes_its_image_end_together(demo, lab, key, victim):
+    flags = ["--memory", "--seal", f"{key}.pub", "--no-cache"]
+    with start("push", demo.recording, lab.new_path("store").as_uri(), *flags) as run:
+        wait_until(lambda: is_confined(run.pid))
+        [child] = children_of(run.pid)
+        wait_until(lambda: is_confined(child))
+        if victim == "child":
+            os.kill(child, signal.SIGTERM)
+        else:
+            os.kill(child, signal.SIGSTOP)  # so that it cannot end by itself
+            run.send_signal(signal.SIGTERM)
+        outcome = run.finish()  # which waits for both to close stdout
+    if victim == "child":
+        assert outcome.status == FAILED
+        assert "has died: Terminated" in outcome.stderr
+    else:
+        assert (outcome.status, outcome.stderr) == (-signal.SIGTERM, "")
     assert list(lab.directory.iterdir()) == []
 
 

@@ -201,6 +201,8 @@ def test_analyses_say_what_they_do_of_the_file(linux):
     assert b'"/copy"' in stored.compare("strace", "--from", begin, "--comm", "cp").stdout
     assert stored.compare("ltrace", "--from", begin).stdout
     assert stored.compare("detect", "--from", begin, "--format", "jsonl").stdout == b""
+    export = ["export", "file", stored.urls, "--key", stored.key, "--at", begin, "--path=/secret"]
+    assert recount(*export, "-o-").stdout == b"classified\n"
     trace = ["trace", "--from", begin, "--secret=/secret", "--no-cache"]
     assert b"/copy" in stored.compare(*trace).stdout
 
@@ -225,7 +227,11 @@ def test_memory_that_cannot_be_fetched_ends_the_command(linux, tmp_path):
     large = sorted(path for path in store.iterdir() if path.stat().st_size > 1 << 20)
     for place in (1 << 19, 1 << 20):
         spoil(large[-2], place)
-    flags = ["--key", stored.key, "--at", begin, "-o", tmp_path / "memory"]
-    outcome = recount("export", "memory", f"file://{store}", *flags, status=DAMAGED)
-    assert "cannot fetch the guest's memory at address" in outcome.stderr
-    wait_until(lambda: not (tmp_path / "memory").exists())
+    source, output = [store.as_uri(), "--key", stored.key, "--at", begin], tmp_path / "memory"
+    for command in [
+        ["export", "memory", *source, "-o", output],
+        ["push", *source, output.as_uri(), "--memory", "--seal", f"{stored.key}.pub"],
+    ]:
+        outcome = recount(*command, status=DAMAGED)
+        assert "cannot fetch the guest's memory at address" in outcome.stderr
+        wait_until(lambda: not output.exists())
