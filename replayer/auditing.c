@@ -104,6 +104,9 @@ void auditing_change_hooks(struct replay *replay, bool adds)
     if (replay->scout && adds) {
         auditing_follow_all(replay, true);
         scout_note_audit(replay->scout);
+    } else if (replay->scout && auditing->hook_count == 0) {
+        /* No store would be heard of, so each would stay slow, as through all of a reboot. */
+        auditing_follow_all(replay, false);
     }
 }
 
