@@ -17,6 +17,7 @@
 
 struct pool {
     int orders;
+    int orders_reader; /* kept open, or an order to a foreman that has died would raise SIGPIPE */
     int parts;
     struct segment_range range; /* of the parts that have yet to begin */
     uint64_t unread;            /* of the one that has */
@@ -31,13 +32,13 @@ struct error *pool_start(uint32_t jobs, struct pool **pool, struct pool_task *ta
     if (foreman < 0) {
         return error_from_errno(errno, "cannot start a process for --jobs");
     }
-    close(foreman ? orders[0] : orders[1]);
     close(foreman ? parts[1] : parts[0]);
     if (foreman == 0) {
+        close(orders[1]);
         fcntl(parts[1], F_SETPIPE_SZ, PIPE_SIZE);
         *task = foreman_serve(jobs, orders[0], parts[1]);
     } else {
-        *pool = alloc_copy(&(struct pool){orders[1], .parts = parts[0]}, sizeof(**pool));
+        *pool = alloc_copy(&(struct pool){orders[1], orders[0], .parts = parts[0]}, sizeof(**pool));
     }
     return NULL;
 }
@@ -61,6 +62,7 @@ void pool_close(struct pool *pool)
         TEMP_FAILURE_RETRY(poll(&foreman, 1, -1));
     }
     close(pool->orders);
+    close(pool->orders_reader);
     close(pool->parts);
     free(pool);
 }

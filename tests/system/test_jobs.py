@@ -25,6 +25,7 @@ from harness import (
     TRUNCATED,
     USAGE,
     build_bare_kernel,
+    children_of,
     jsonl,
     recount,
     start,
@@ -168,6 +169,21 @@ def test_merge_stands_in_for_jobs_that_fail(lab):
     assert outcome.stdout == console
     assert "cannot create a temporary file in /nonexistent" in outcome.stderr
     assert "the job for segment 1 failed" in outcome.stderr
+
+
+def test_merge_says_so_if_the_process_that_runs_the_jobs_dies(lab):
+    """The merge waits for a reader of its output before it gives its first order."""
+    output = lab.new_path("fifo")
+    os.mkfifo(output)
+    with start("export", "console", PLAIN, "-o", output, "--jobs", 2) as session:
+        wait_until(lambda: children_of(session.pid))
+        foreman = children_of(session.pid)[0]
+        os.kill(foreman, signal.SIGKILL)
+        wait_until(lambda: ") Z " in Path(f"/proc/{foreman}/stat").read_text())
+        output.read_bytes()
+        outcome = session.finish()
+    assert outcome.status == FAILED
+    assert "the process that runs the jobs has ended" in outcome.stderr
 
 
 def test_merge_refuses_a_wrong_set_of_parts(parts, lab):
