@@ -185,7 +185,8 @@ struct error *analysis_run(struct analysis *analysis, const char *activity)
     progress_prepare(&analysis->progress, replay, activity);
     hook_branch_count_roughly(replay, replay_position(replay).branches + BRANCHES_PER_CHECK,
                               attend_to_run, analysis);
-    struct error *error = replay_run(replay, analysis->settings->at);
+    struct error *error =
+        replay_finish_checkpoints(replay) ?: replay_run(replay, analysis->settings->at);
     progress_clear(&analysis->progress);
     jobs_end(analysis->jobs, error);
     error = arrive(analysis, error);

@@ -92,7 +92,10 @@ void analysis_report_damage(struct analysis *analysis, const char *format, ...) 
 /* Goes to --from, if that is given, or to the segment of --part. Add hooks afterwards. */
 struct error *analysis_begin(struct analysis *analysis) MUST_CHECK;
 
-/* Runs to --at. Hooks that print call progress_clear() first; stdout is flushed now and then. */
+/*
+ * Ends seeking, and runs to --at. Hooks that print call progress_clear() first; stdout is flushed
+ * now and then.
+ */
 struct error *analysis_run(struct analysis *analysis, const char *activity) MUST_CHECK;
 
 /*

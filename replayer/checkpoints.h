@@ -47,7 +47,8 @@ void replay_keep_position(struct replay *replay);
 
 /*
  * Ends seeking, and leaves the machine and its disks independent of the cache. It does nothing if
- * checkpoints are not enabled.
+ * checkpoints are not enabled. Call it before a run that must see each event just once: to repair a
+ * damaged cache the replay seeks to where it is, and so passes that position's inputs unobserved.
  */
 struct error *replay_finish_checkpoints(struct replay *replay) MUST_CHECK;
 
