@@ -54,8 +54,7 @@ struct hook *hook_audit(struct replay *replay, audit_hook_fn *callback, void *co
 /* Chooses whether stores to the frame at `address` are such events. All those hooks share marks. */
 void hook_mark_frame(struct replay *replay, gpa_t address, bool marks);
 
-/* A hook on an instruction does not fire while it is idle. That is much quicker than removing it.
- */
+/* A hook on an instruction does not fire while it is idle. That is far quicker than removal. */
 void hook_set_idle(struct hook *hook, bool is_idle);
 
 void hook_remove(struct replay *replay, struct hook *hook);

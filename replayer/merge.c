@@ -90,6 +90,15 @@ static void run_unobserved(struct replay *replay, struct destination destination
     replay->time_limit = time_limit;
 }
 
+/* One pass loads no checkpoint, so it passes a damaged one until the log comes to the damage. */
+static void enter_last_sound_segment(struct replay *replay, uint64_t number)
+{
+    do {
+        boundary_enter(replay, number);
+    } while (replay->failure && replay->failure->kind == ERROR_DAMAGED &&
+             number-- > replay->recording->first_segment);
+}
+
 void merge_catch_up(const struct replay *constant)
 {
     if (!constant->stop) {
@@ -103,13 +112,17 @@ void merge_catch_up(const struct replay *constant)
     replay->complete = false;
     uint64_t segment = boundary_before(replay, destination).segment;
     if (segment > replay->recording->segment.number) {
-        boundary_enter(replay, segment);
+        enter_last_sound_segment(replay, segment);
     }
     uint64_t from = replay_position(replay).branches;
     run_unobserved(replay, destination);
     auditing_rejoin_machine(replay);
     merge->statistics.replayed_branches += replay_position(replay).branches - from;
     check_arrival(replay, &merge->stop);
+    /* A hook that is waiting would take another moment's machine for the present one. */
+    if (replay->failure && replay->options.give_up) {
+        replay->options.give_up(replay_outcome(replay));
+    }
 }
 
 bool merge_recall(const struct replay *replay, struct place place, const uint8_t **page)
@@ -174,8 +187,7 @@ static bool is_hooked(const void *rounds, gva_t address)
     return rounds_is_hooked(rounds, address);
 }
 
-/* Whether the part has every stop that comes before the hooks on an instruction, at its position.
- */
+/* Whether the part has each stop that would precede the hooks on an instruction. */
 static bool has_every_stop(const struct merge *merge)
 {
     const struct replay *replay = merge->replay;

@@ -11,7 +11,10 @@
 void merge_run(struct merge *merge, struct destination destination);
 void merge_destroy(struct merge *merge);
 
-/* Brings the machine to the replay's position, if it is behind. Hooks may do that. */
+/*
+ * Brings the machine to the replay's position, if it is behind. Hooks may do that, so a failure
+ * goes to the options' `give_up`.
+ */
 void merge_catch_up(const struct replay *constant);
 
 /* Gives a page from the part, or NULL if there is none. If this fails, ask the machine. */

@@ -28,7 +28,8 @@ struct replay_options {
     void *wait_context;
     /*
      * If set, the memory of a remote recording is fetched on first touch. That may be anywhere, in
-     * mid-instruction too, so a failure goes to this function, which must not return.
+     * mid-instruction too, so a failure goes to this function, which must not return. So does that
+     * of a merge which cannot bring its machine to where a part has led it.
      */
     void (*give_up)(struct error *error);
     /* Cache sizes, which the guest cannot tell apart. */

@@ -1,14 +1,18 @@
 #include "replayer/rounds.h"
 
 #include "base/alloc.h"
+#include "proto/batch.h"
 #include "proto/part_file.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_PASSING_SIZE GIB
 #define MAX_HOOKS (1U << 24)
 #define MAX_NEWS (1U << 26)
+
+/* A guest can do more than this between two stops. The part is then taken to end there. */
+#define MAX_PASSING_SIZE GIB
+#define MAX_NEWS_ON_WAY (1U << 22)
 
 void rounds_open(struct rounds *rounds, struct part_reader *part)
 {
@@ -88,10 +92,11 @@ static bool keep_passing(struct rounds *rounds)
     struct cursor *block = &rounds->block;
     size_t start = block->offset - sizeof(uint8_t);
     cursor_seek(block, start);
-    if (!rounds_take_passing(block).bytes || rounds->passing.size > MAX_PASSING_SIZE) {
+    if (!rounds_take_passing(block).bytes) {
         return false;
     }
     buffer_append(&rounds->passing, block->data + start, block->offset - start);
+    rounds->has_ended = rounds->passing.size > MAX_PASSING_SIZE;
     return true;
 }
 
@@ -128,7 +133,7 @@ static bool take_on_way(struct rounds *rounds, enum part_item kind)
     switch (kind) {
     case ITEM_STOP:
         take_fields(&rounds->block, &rounds->stop, sizeof(rounds->stop));
-        return rounds->stop.kind <= STOP_NEW_CODE;
+        return rounds->stop.kind <= STOP_NEW_CODE && rounds->stop.position.branches <= MAX_BRANCHES;
     case ITEM_HOOK:
     case ITEM_UNHOOK:
         return change_hook(rounds, kind);
@@ -144,6 +149,7 @@ static bool take_on_way(struct rounds *rounds, enum part_item kind)
     case ITEM_AUDIT:
     case ITEM_FOLLOW:
     case ITEM_STORE:
+        rounds->has_ended = rounds->news_count == MAX_NEWS_ON_WAY;
         return keep_news(rounds, kind);
     default:
         return false;

@@ -273,6 +273,5 @@ void cpu_mark_frame(struct cpu *cpu, uint64_t page, bool marks);
 /* Whether devices have caused events since the last run. If so, the next will not report them. */
 bool cpu_take_audit_news(struct cpu *cpu);
 
-/* After that, or CPU_EXIT_AUDIT: what happened, and how many events. Valid until the machine runs.
- */
+/* After that, or CPU_EXIT_AUDIT: the events, and how many. Valid until the machine runs. */
 size_t cpu_audit_events(const struct cpu *cpu, const struct audit_event **events);

@@ -8,6 +8,7 @@
 #define MSR_LSTAR 0xc0000082
 #define MSR_CSTAR 0xc0000083
 #define SYSRET_BASE (USER_DS - 8)
+#define NOP 0x90
 #define RET 0xc3
 #define MOVE_TO_EAX 0xb8
 #define QUIT 8
@@ -31,7 +32,8 @@ _start:
     mov al, RET
     rep stosb
     mov ebx, ARENA
-1:  mov byte ptr [rbx + ACROSS_OFFSET], MOVE_TO_EAX
+1:  mov byte ptr [rbx + LEAD_IN_OFFSET], NOP
+    mov byte ptr [rbx + ACROSS_OFFSET], MOVE_TO_EAX
     add ebx, PAGE
     cmp ebx, ARENA + ARENA_PAGES * PAGE
     jb 1b
@@ -68,6 +70,7 @@ round:
     call_if CALL_START, START_OFFSET
     call_if CALL_NEAR_END, NEAR_END_OFFSET
     call_if CALL_ACROSS, ACROSS_OFFSET
+    call_if CALL_LEAD_IN, LEAD_IN_OFFSET
     cmp edi, WRITE
     jb 2f
     ja 1f

@@ -16,11 +16,13 @@
 #define CALL_START 0
 #define CALL_NEAR_END 1
 #define CALL_ACROSS 2
-#define WRITE 3
-#define HAVE_KERNEL_WRITE 4
-#define MOVE_ENTRY 5
+#define CALL_LEAD_IN 3 /* one instruction before that which runs into the next page */
+#define WRITE 4
+#define HAVE_KERNEL_WRITE 5
+#define MOVE_ENTRY 6
 
 #define START_OFFSET 16
 #define DATA_OFFSET 64
 #define NEAR_END_OFFSET 4088
+#define LEAD_IN_OFFSET 4093
 #define ACROSS_OFFSET 4094

@@ -8,11 +8,13 @@
 #include "splice.h"
 
 #include "base/alloc.h"
+#include "machine/machine.h"
 #include "proto/part_file.h"
 #include "replayer/cut.h"
 #include "replayer/handover.h"
 #include "replayer/parts.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -141,7 +143,8 @@ static struct buffer predict_new_code(void)
 {
     static const gva_t entries[] = {[CALL_START] = START_OFFSET,
                                     [CALL_NEAR_END] = NEAR_END_OFFSET,
-                                    [CALL_ACROSS] = ACROSS_OFFSET};
+                                    [CALL_ACROSS] = ACROSS_OFFSET,
+                                    [CALL_LEAD_IN] = LEAD_IN_OFFSET};
     struct buffer predicted = {0};
     bool has_run[ARENA_PAGES + 1] = {0};
     uint32_t dice = 0;
@@ -152,7 +155,7 @@ static struct buffer predict_new_code(void)
         if (deed == WRITE || deed == HAVE_KERNEL_WRITE) {
             has_run[page] = false;
         }
-        for (uint64_t i = page; deed <= CALL_ACROSS && i <= page + (deed == CALL_ACROSS); i++) {
+        for (uint64_t i = page; deed < WRITE && i <= page + (deed >= CALL_ACROSS); i++) {
             gva_t address = ARENA + i * GUEST_PAGE_SIZE + (i == page ? entries[deed] : 0);
             if (!has_run[i]) {
                 buffer_append(&predicted, &address, sizeof(address));
@@ -163,27 +166,46 @@ static struct buffer predict_new_code(void)
     return predicted;
 }
 
+/* Closes the replay. */
+static void expect_predicted_code(struct replay *replay)
+{
+    struct buffer predicted = predict_new_code();
+    struct buffer found = {0};
+    hook_audit(replay, list_new_code, &found);
+    expect_completion(replay);
+    replay_close(replay);
+    assert_int_equal(found.size, predicted.size);
+    assert_memory_equal(found.data, predicted.data, found.size);
+    buffer_free(&found);
+    buffer_free(&predicted);
+}
+
 static void test_code_is_new_when_it_first_runs_after_a_store(void **state)
 {
     (void)state;
-    struct buffer predicted = predict_new_code();
-    for (uint32_t block_instructions = 0; block_instructions < 2; block_instructions++) {
-        struct buffer found = {0};
-        struct replay *replay = open_replay(
-            SCRIBBLED, (struct replay_options){.block_instructions = block_instructions});
-        hook_audit(replay, list_new_code, &found);
-        expect_completion(replay);
+    expect_predicted_code(open_replay(SCRIBBLED, (struct replay_options){0}));
+    expect_predicted_code(open_replay(SCRIBBLED, (struct replay_options){.block_instructions = 1}));
+}
+
+static void test_the_same_code_is_new_to_kvm(void **state)
+{
+    (void)state;
+    struct replay *replay = open_replay(SCRIBBLED, (struct replay_options){0});
+    struct error *error = machine_add_kvm(handover_machine(replay),
+                                          (struct kvm_settings){.switch_seed = SWITCH_SEED_ALWAYS});
+    if (error) {
+        print_message("skipped, since: %s\n", error->message);
+        error_free(error);
         replay_close(replay);
-        assert_int_equal(found.size, predicted.size);
-        assert_memory_equal(found.data, predicted.data, found.size);
-        buffer_free(&found);
+        skip();
     }
-    buffer_free(&predicted);
+    expect_predicted_code(replay);
 }
 
 struct trial {
     struct observer observer; /* as it is before it attaches */
     bool do_scouts_differ;
+    bool is_damaged; /* the recording */
     uint64_t segment_without_part;
     struct replay *merge;
     struct buffer part;
@@ -204,22 +226,37 @@ static struct error *read_part(void *unread, void *data, size_t size)
     return NULL;
 }
 
-static void scout(struct trial *trial, const struct part_label *label)
+/* Returns false after an error, which only damage may cause. */
+static bool survives(const struct trial *trial, struct error *error)
+{
+    if (error && trial->is_damaged) {
+        expect_error(error, ERROR_DAMAGED, "");
+        return false;
+    }
+    expect_success(error);
+    return true;
+}
+
+/* Returns whether there is a part. */
+static bool scout(struct trial *trial, const struct part_label *label)
 {
     struct replay *replay = open_replay(SPLICED, (struct replay_options){0});
     struct part_writer *writer;
     trial->part.size = 0;
     expect_success(
         part_writer_create(handover_reader(replay), label, write_part, &trial->part, &writer));
-    expect_success(replay_begin_part(replay, label->segment, writer));
+    bool has_begun = survives(trial, replay_begin_part(replay, label->segment, writer));
     struct observer observer = trial->observer;
     observer.dice += trial->do_scouts_differ ? label->segment : 0;
-    observer_attach(&observer, replay);
-    expect_success(replay_run(replay, TO_THE_END));
-    expect_success(replay_finish_part(replay));
+    if (has_begun) {
+        observer_attach(&observer, replay);
+        survives(trial, replay_run(replay, TO_THE_END));
+        expect_success(replay_finish_part(replay));
+    }
     part_writer_close(writer);
     replay_close(replay);
     buffer_free(&observer.diary);
+    return has_begun;
 }
 
 static struct error *supply(void *context, uint64_t segment, struct part_reader **part)
@@ -227,9 +264,8 @@ static struct error *supply(void *context, uint64_t segment, struct part_reader 
     struct trial *trial = context;
     struct reader *reader = handover_reader(trial->merge);
     struct part_label label;
-    if (segment != trial->segment_without_part) {
-        expect_success(part_label_make(reader, "test", segment, &label));
-        scout(trial, &label);
+    expect_success(part_label_make(reader, "test", segment, &label));
+    if (segment != trial->segment_without_part && scout(trial, &label)) {
         trial->unread = cursor_over(trial->part.data, trial->part.size);
         cursor_take(&trial->unread, sizeof(label));
         *part = part_reader_create(reader, &label, "the part", read_part, &trial->unread);
@@ -237,10 +273,13 @@ static struct error *supply(void *context, uint64_t segment, struct part_reader 
     return NULL;
 }
 
-static char *observe(struct observer observer, struct replay *replay)
+static char *observe(const struct trial *trial, struct replay *replay)
 {
+    struct observer observer = trial->observer;
     observer_attach(&observer, replay);
-    expect_completion(replay);
+    assert_int_equal(survives(trial, replay_run(replay, TO_THE_END)), !trial->is_damaged);
+    assert_int_equal(replay_is_complete(replay), !trial->is_damaged);
+    buffer_append_format(&observer.diary, "\nend at %" PRIu64, replay_position(replay).branches);
     return buffer_take_string(&observer.diary);
 }
 
@@ -259,13 +298,13 @@ static void expect_same_diary(const char *alone, const char *merged, uint64_t se
 static struct merge_statistics compare(struct trial trial)
 {
     struct replay *replay = open_replay(SPLICED, (struct replay_options){0});
-    char *alone = observe(trial.observer, replay);
+    char *alone = observe(&trial, replay);
     replay_close(replay);
     assert_non_null(strstr(alone, "console at"));
 
     trial.merge = open_replay(SPLICED, (struct replay_options){0});
     replay_merge_parts(trial.merge, supply, &trial);
-    char *merged = observe(trial.observer, trial.merge);
+    char *merged = observe(&trial, trial.merge);
     struct merge_statistics statistics = replay_merge_statistics(trial.merge);
     replay_close(trial.merge);
     expect_same_diary(alone, merged, trial.observer.dice);
@@ -284,6 +323,28 @@ static void test_scouts_that_guess_well_spare_the_merge(void **state)
     assert_int_equal(statistics.parts, SEGMENT_COUNT);
     assert_in_range(statistics.replayed_branches, 1,
                     2 * statistics.branches * LAST_ENTRY_ROUND / SCRIBBLER_ROUNDS);
+}
+
+/* One pass replays the log that was written while the checkpoint was being stored. */
+static void test_a_checkpoint_whose_memory_is_damaged(void **state)
+{
+    (void)state;
+    struct habitat habitat = splice_at_events(SCRIBBLED);
+    struct reader *reader;
+    struct segment segment;
+    const struct batch *batch;
+    expect_success(reader_open(SPLICED, &reader));
+    expect_success(reader_segment(reader, SEGMENT_COUNT - 1, &segment));
+    expect_success(reader_enter(reader, &segment));
+    expect_success(reader_next(reader, &batch));
+    uint64_t first_extent = reader_last_chunk(reader).end;
+    reader_close(reader);
+
+    struct buffer content = load_file(SPLICED);
+    content.data[first_extent] ^= 1;
+    save_file(SPLICED, content.data, content.size);
+    buffer_free(&content);
+    compare((struct trial){.observer = {.habitat = &habitat}, .is_damaged = true});
 }
 
 static void try_bad_guesses(const char *source, uint64_t usual_count)
@@ -329,7 +390,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_code_is_new_when_it_first_runs_after_a_store),
+        cmocka_unit_test(test_the_same_code_is_new_to_kvm),
         cmocka_unit_test(test_scouts_that_guess_well_spare_the_merge),
+        cmocka_unit_test(test_a_checkpoint_whose_memory_is_damaged),
         cmocka_unit_test(test_bad_guesses_about_code_and_privilege),
         cmocka_unit_test(test_bad_guesses_about_devices_and_a_reboot),
         cmocka_unit_test(test_bad_guesses_about_leaps),
