@@ -65,6 +65,7 @@ recount_layer(cli
   jobs/foreman.c
   jobs/given_parts.c
   jobs/pool.c
+  jobs/post.c
   keygen.c
   keyring.c
   linux_os.c

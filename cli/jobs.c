@@ -29,8 +29,9 @@ struct jobs {
     /* A scout. */
     struct segment_choice segment;
     bool is_pooled;
+    struct post post; /* if it is, like the next */
     int real_stderr;
-    struct destination destination;
+    struct destination destination; /* if it is not */
     struct part_writer *writer;
 };
 
@@ -110,14 +111,13 @@ static struct error *write_to_descriptor(struct jobs *jobs, int fd, const char *
 }
 
 /* What its analyzer prints is worthless, and the merge meets the recording's faults itself. */
-static struct error *become_scout(struct jobs *jobs, int part_fd)
+static struct error *become_scout(struct jobs *jobs)
 {
     int real_stdout = -1;
     struct error *error = silence(STDOUT_FILENO, &real_stdout);
     if (!error && jobs->is_pooled) {
         close(real_stdout);
-        error = silence(STDERR_FILENO, &jobs->real_stderr);
-        return error ? error : write_to_descriptor(jobs, part_fd, POOL_FILE_NAME);
+        return silence(STDERR_FILENO, &jobs->real_stderr);
     }
     if (!error && strcmp(jobs->settings->part_path, "-") == 0) {
         return write_to_descriptor(jobs, real_stdout, "stdout");
@@ -134,15 +134,14 @@ struct error *jobs_start(const struct jobs_settings *settings, const char *analy
         return NULL;
     }
     struct jobs *jobs = *started = alloc_zeroed(sizeof(*jobs));
-    *jobs = (struct jobs){settings, analyzer, .segment = settings->part};
-    struct pool_task task = {.fd = -1};
+    *jobs = (struct jobs){settings, analyzer, .segment = settings->part, .post = {.line = -1}};
     struct error *error = check_settings(settings);
     if (!error && settings->count > 1) {
-        error = pool_start(settings->count, &jobs->pool, &task);
-        jobs->is_pooled = task.fd >= 0;
-        jobs->segment = (struct segment_choice){task.segment, jobs->is_pooled};
+        error = pool_start(settings->count, &jobs->pool, &jobs->post);
+        jobs->is_pooled = jobs->post.line >= 0;
+        jobs->segment = (struct segment_choice){jobs->post.task.segment, jobs->is_pooled};
     }
-    return !error && jobs_is_scout(jobs) ? become_scout(jobs, task.fd) : error;
+    return !error && jobs_is_scout(jobs) ? become_scout(jobs) : error;
 }
 
 bool jobs_is_scout(const struct jobs *jobs)
@@ -160,8 +159,11 @@ static struct error *create_part(struct jobs *jobs)
     struct reader *reader = handover_reader(jobs->replay);
     struct part_label label;
     struct error *error = part_label_make(reader, jobs->analyzer, jobs->segment.number, &label);
-    return error
-               ? error
+    if (error) {
+        return error;
+    }
+    return jobs->is_pooled
+               ? part_writer_create(reader, &label, post_write, &jobs->post, &jobs->writer)
                : part_writer_create(reader, &label, write_part, &jobs->destination, &jobs->writer);
 }
 
@@ -217,13 +219,45 @@ static struct error *supply(void *context, uint64_t segment, struct part_reader 
     return pool_take(jobs->pool, handover_reader(jobs->replay), jobs->analyzer, segment, part);
 }
 
+static _Noreturn void exit_scout(const struct jobs *jobs, const struct error *error)
+{
+    stop_release();
+    if (error && jobs->is_pooled) {
+        dprintf(jobs->real_stderr, "recount: %s\n", error->message);
+    } else if (error) {
+        output_note("%s", error->message);
+    }
+    /* The analyzer is left as it is, in the middle of its run. */
+    _exit(error ? (int)error->kind : EXIT_SUCCESS);
+}
+
+static void begin_next_part(void *context)
+{
+    struct jobs *jobs = context;
+    struct error *error = error_first(stop_check(), replay_finish_part(jobs->replay));
+    if (error) {
+        exit_scout(jobs, error);
+    }
+    part_writer_close(jobs->writer);
+    if (!post_take_task(&jobs->post)) {
+        _exit(EXIT_FAILURE);
+    }
+    jobs->segment.number = jobs->post.task.segment;
+    /* As with its first segment, the merge will meet a fault of the recording itself. */
+    error = create_part(jobs) ?: jobs_begin(jobs);
+    if (error) {
+        _exit(EXIT_FAILURE);
+    }
+}
+
 struct error *jobs_begin(struct jobs *jobs)
 {
     if (!jobs) {
         return NULL;
     }
     if (jobs_is_scout(jobs)) {
-        return replay_begin_part(jobs->replay, jobs->segment.number, jobs->writer);
+        return replay_begin_part(jobs->replay, jobs->segment.number, jobs->writer,
+                                 jobs->is_pooled ? begin_next_part : NULL, jobs);
     }
     replay_merge_parts(jobs->replay, supply, jobs);
     return jobs->pool ? pool_order(jobs->pool, jobs->range) : NULL;
@@ -235,15 +269,7 @@ static _Noreturn void end_scout(struct jobs *jobs, const struct error *ending)
 {
     struct error *failure = error_first(stop_check(), replay_finish_part(jobs->replay));
     failure = destination_finish(&jobs->destination, failure);
-    stop_release();
-    const struct error *reported = failure ?: jobs->is_pooled ? NULL : ending;
-    if (reported && jobs->is_pooled) {
-        dprintf(jobs->real_stderr, "recount: %s\n", reported->message);
-    } else if (reported) {
-        output_note("%s", reported->message);
-    }
-    /* The analyzer is left as it is, in the middle of its run. */
-    _exit(reported ? (int)reported->kind : EXIT_SUCCESS);
+    exit_scout(jobs, failure ?: jobs->is_pooled ? NULL : ending);
 }
 
 void jobs_end(struct jobs *jobs, const struct error *ending)

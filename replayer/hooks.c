@@ -181,6 +181,17 @@ void hooks_arm(struct replay *replay)
     }
 }
 
+/* Those on instructions stay armed, which keeps the translations around them. */
+static void start_afresh(struct replay *replay, const struct hook *hook)
+{
+    if (hook->kind == HOOK_INSTRUCTION) {
+        scout_note_hook(replay->scout, hook->where, true);
+    } else {
+        disarm(replay, hook);
+        arm(replay, hook);
+    }
+}
+
 static void sweep(struct hook_list *hooks)
 {
     if (!hooks->has_removed) {
@@ -309,6 +320,15 @@ void hooks_fire_for_stop(struct replay *replay, enum machine_stop stop)
     } else if (stop == MACHINE_AUDIT) {
         fire_audit(replay);
     }
+}
+
+void hooks_start_afresh(struct replay *replay)
+{
+    cpu_forget_breakpoint_report(machine_cpu(replay->machine));
+    for (size_t i = 0; i < replay->hooks.count; i++) {
+        start_afresh(replay, replay->hooks.items[i]);
+    }
+    fire(&replay->hooks, HOOK_REBOOT, 0);
 }
 
 void hooks_fire_for_leap(struct replay *replay)

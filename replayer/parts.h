@@ -17,12 +17,18 @@
 struct part_reader;
 struct part_writer;
 
+/* Finishes the part and begins another, or does not return. */
+typedef void part_sequel_fn(void *context);
+
 /*
- * Takes a replay that has no hooks to the start of a segment. The next replay_run() goes to that
- * segment's end, whatever its target, and writes the part. Borrows `writer`.
+ * Takes a replay to the start of a segment. The next replay_run() goes to that segment's end,
+ * whatever its target, and writes the part. There it calls `sequel`, if that is given and the
+ * recording goes on, and does the same again. Borrows `writer`.
+ *
+ * Hooks that are in place are told of a reboot, so that their analyzer starts afresh.
  */
-struct error *replay_begin_part(struct replay *replay, uint64_t segment,
-                                struct part_writer *writer) MUST_CHECK;
+struct error *replay_begin_part(struct replay *replay, uint64_t segment, struct part_writer *writer,
+                                part_sequel_fn *sequel, void *context) MUST_CHECK;
 
 /* After the run, and whatever reads its final state. A part of a run that fell short is of use. */
 struct error *replay_finish_part(struct replay *replay) MUST_CHECK;

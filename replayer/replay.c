@@ -402,7 +402,7 @@ struct error *replay_run(struct replay *replay, struct replay_target target)
     }
     replay->stop_requested = false;
     if (replay->scout) {
-        scout_run(replay->scout);
+        scout_run(replay);
     } else if (replay->merge) {
         merge_run(replay->merge, destination);
     } else {

@@ -15,6 +15,8 @@ struct scout {
     struct replay *replay;
     struct part_writer *writer;
     struct position end;
+    part_sequel_fn *sequel;
+    void *context;
     struct sights *sights;
     struct buffer block;
     bool is_at_stop;
@@ -171,28 +173,39 @@ static void put_end(struct scout *scout)
     buffer_append(&scout->block, digests->disks, digests->disk_count * DISK_DIGEST_SIZE);
 }
 
-void scout_run(struct scout *scout)
+/* Returns whether it has come to the start of the next segment. */
+static bool run_segment(struct scout *scout)
 {
     struct replay *replay = scout->replay;
     while (!replay->failure && !replay->stop_requested) {
         if (replay->complete) {
             put_end(scout);
-            return;
+            return false;
         }
         put_stop(scout, STOP_PAUSE);
         struct position here = replay_position(replay);
         if (!position_before(here, scout->end)) {
-            return;
+            return true;
         }
         scout_leave(scout);
         struct position next = {here.branches + BRANCHES_PER_PAUSE, 0};
         next = position_before(next, scout->end) ? next : scout->end;
         replay_go(replay, (struct destination){next, UINT64_MAX});
     }
+    return false;
 }
 
-struct error *replay_begin_part(struct replay *replay, uint64_t segment, struct part_writer *writer)
+void scout_run(struct replay *replay)
 {
+    while (run_segment(replay->scout) && replay->scout->sequel) {
+        replay->scout->sequel(replay->scout->context);
+    }
+}
+
+struct error *replay_begin_part(struct replay *replay, uint64_t segment, struct part_writer *writer,
+                                part_sequel_fn *sequel, void *context)
+{
+    replay->mode = REPLAY_SEEKING_TO_THE_FINISH;
     struct segment next = {.position = POSITION_END};
     struct error *error = segment < replay->recording->last_segment
                               ? reader_segment(replay->reader, segment + 1, &next)
@@ -204,8 +217,13 @@ struct error *replay_begin_part(struct replay *replay, uint64_t segment, struct 
     if (!error) {
         replay_go(replay, (struct destination){replay_position(replay), UINT64_MAX});
     }
-    struct scout scout = {replay, writer, next.position, .sights = sights_create()};
+    replay->mode = REPLAY_OBSERVED;
+    struct scout scout = {replay, writer,  next.position,
+                          sequel, context, .sights = sights_create()};
     replay->scout = alloc_copy(&scout, sizeof(scout));
+    if (!error) {
+        hooks_start_afresh(replay);
+    }
     return error;
 }
 
@@ -214,6 +232,7 @@ struct error *replay_finish_part(struct replay *replay)
     struct scout *scout = replay->scout;
     scout_leave(scout);
     write_block(scout, true);
+    auditing_follow_all(replay, false);
     struct error *error = scout->failure;
     scout->failure = NULL;
     scout_destroy(scout);

@@ -9,7 +9,7 @@
 #include "replayer/state.h"
 
 /* In place of replay_go(). */
-void scout_run(struct scout *scout);
+void scout_run(struct replay *replay);
 void scout_destroy(struct scout *scout);
 
 /* Around the hooks that fire at a stop. */

@@ -186,6 +186,10 @@ void hooks_fire_for_leap(struct replay *replay);
 /* Calls the hooks whose branch count has been reached. */
 void hooks_fire_due(struct replay *replay);
 
+/* For a scout that begins a part: notes the hooks in it as if they were new, and calls a reboot's.
+ */
+void hooks_start_afresh(struct replay *replay);
+
 /* Take the hooks' breakpoints and watchpoints out of the CPU, and put them back. */
 void hooks_disarm(struct replay *replay);
 void hooks_arm(struct replay *replay);

@@ -11,17 +11,35 @@
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PARTS_PER_JOB 2
 #define SEND_SIZE (64 * KIB)
 
 struct slot {
-    pid_t scout; /* 0 once it has ended */
-    int fd;
+    enum {
+        SLOT_FREE,
+        SLOT_WRITING,
+        SLOT_FULL
+    } state;
+    int fd; /* or -1 */
+    uint64_t segment;
     uint64_t size;
+};
+
+struct job {
+    pid_t scout; /* or 0 */
+    int line;    /* to that scout, or -1 */
+    struct slot slots[POST_FILE_COUNT];
+};
+
+enum {
+    POLL_SIGNALS,
+    POLL_ORDERS,
+    POLL_PARTS,
+    POLL_FIRST_LINE
 };
 
 struct foreman {
@@ -29,80 +47,154 @@ struct foreman {
     int parts;
     int signals;
     sigset_t original_mask;
-    uint32_t jobs;
-    uint32_t idle_jobs;
+    struct job *jobs;
+    struct job *jobs_end;
+    bool uses_all_jobs;
+    struct pollfd *events;
 
-    /* Those from `sending` up to `unbegun.first` are in `slots`, which is a ring. */
+    /* Those from `sending` up to `unbegun.first` are in slots. */
     struct segment_range unbegun;
     uint64_t sending;
     uint64_t sent_bytes; /* with the size that comes first */
-    struct slot *slots;
 };
 
-static struct slot *slot_of(const struct foreman *foreman, uint64_t segment)
+static struct slot *find_slot(struct job *job, unsigned state)
 {
-    return &foreman->slots[segment % ((uint64_t)foreman->jobs * PARTS_PER_JOB)];
+    for (struct slot *slot = job->slots; slot < job->slots + POST_FILE_COUNT; slot++) {
+        if (slot->state == state) {
+            return slot;
+        }
+    }
+    return NULL;
 }
 
 static _Noreturn void quit(const struct foreman *foreman)
 {
-    for (uint64_t segment = foreman->sending; segment < foreman->unbegun.first; segment++) {
-        pid_t scout = slot_of(foreman, segment)->scout;
-        if (scout) {
-            kill(scout, SIGKILL);
-            waitpid(scout, NULL, 0);
+    for (const struct job *job = foreman->jobs; job < foreman->jobs_end; job++) {
+        if (job->scout) {
+            kill(job->scout, SIGKILL);
+            waitpid(job->scout, NULL, 0);
         }
     }
     _exit(EXIT_SUCCESS);
 }
 
-static void leave_to_scout(const struct foreman *foreman)
+static void leave_to_scout(const struct foreman *foreman, const struct job *own, struct post *post)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    for (uint64_t segment = foreman->sending; segment + 1 < foreman->unbegun.first; segment++) {
-        close(slot_of(foreman, segment)->fd);
+    for (const struct job *job = foreman->jobs; job < foreman->jobs_end; job++) {
+        close(job->line);
+        for (size_t i = 0; i < POST_FILE_COUNT; i++) {
+            if (job == own) {
+                post->files[i] = job->slots[i].fd;
+            } else {
+                close(job->slots[i].fd);
+            }
+        }
     }
     close(foreman->orders);
     close(foreman->parts);
     close(foreman->signals);
-    free(foreman->slots);
+    free(foreman->jobs);
+    free(foreman->events);
     sigprocmask(SIG_SETMASK, &foreman->original_mask, NULL);
 }
 
-/* Returns true in the scout. A failure leaves an empty part. */
-static bool start_scout(struct foreman *foreman, struct pool_task *task)
+/* Sets `job->scout` as fork() would. The files come first, since its sandbox takes none later. */
+static struct error *fork_scout(struct job *job, struct post *post)
 {
-    *task = (struct pool_task){foreman->unbegun.first++, .fd = -1};
-    struct error *error = file_create_temporary(&task->fd);
-    pid_t scout = error ? -1 : fork();
-    if (scout == 0) {
-        leave_to_scout(foreman);
-        return true;
+    for (size_t i = 0; i < POST_FILE_COUNT; i++) {
+        struct error *error =
+            job->slots[i].fd < 0 ? file_create_temporary(&job->slots[i].fd) : NULL;
+        if (error) {
+            return error;
+        }
     }
+    int line[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, line) != 0) {
+        return error_from_errno(errno, "cannot start a job");
+    }
+    pid_t scout = fork();
     if (scout < 0) {
-        error = error ?: error_from_errno(errno, "cannot start a job");
+        struct error *error = error_from_errno(errno, "cannot start a job");
+        close(line[0]);
+        close(line[1]);
+        return error;
+    }
+    job->scout = scout;
+    job->line = line[0];
+    post->line = line[1];
+    if (scout) {
+        close(line[1]);
+    }
+    return NULL;
+}
+
+/* An empty part tells of a failure. */
+static void end_task(struct job *job, bool is_done)
+{
+    struct slot *slot = find_slot(job, SLOT_WRITING);
+    struct stat file;
+    if (slot) {
+        slot->state = SLOT_FULL;
+        slot->size = is_done && fstat(slot->fd, &file) == 0 ? file.st_size : 0;
+    }
+}
+
+/* Returns true in a new scout. */
+static bool begin_task(struct foreman *foreman, struct job *job, struct post *post)
+{
+    struct slot *slot = find_slot(job, SLOT_FREE);
+    slot->state = SLOT_WRITING;
+    slot->segment = foreman->unbegun.first++;
+    *post = (struct post){.task = {slot->segment, slot - job->slots}};
+    if (job->scout) {
+        /* If it has died, a signal will say so. */
+        send(job->line, &post->task, sizeof(post->task), MSG_NOSIGNAL);
+        return false;
+    }
+    struct error *error = fork_scout(job, post);
+    if (error) {
         output_note("%s", error->message);
         error_free(error);
+        end_task(job, false);
+        return false;
     }
-    *slot_of(foreman, task->segment) = (struct slot){scout > 0 ? scout : 0, .fd = task->fd};
-    foreman->idle_jobs -= scout > 0;
+    if (!job->scout) {
+        leave_to_scout(foreman, job, post);
+        return true;
+    }
     return false;
 }
 
+static void hang_up(struct job *job)
+{
+    close(job->line);
+    job->line = -1;
+}
+
+static void hear_scout(struct job *job)
+{
+    if (read(job->line, &(char){0}, 1) == 1) {
+        end_task(job, true);
+    } else {
+        hang_up(job);
+    }
+}
+
+/* A scout that comes to the recording's end, or to a fault in it, finishes its part and exits. */
 static void collect_scouts(struct foreman *foreman)
 {
     struct signalfd_siginfo signal;
     if (read(foreman->signals, &signal, sizeof(signal)) < 0 || signal.ssi_signo != SIGCHLD) {
         quit(foreman);
     }
-    for (uint64_t segment = foreman->sending; segment < foreman->unbegun.first; segment++) {
-        struct slot *slot = slot_of(foreman, segment);
+    for (struct job *job = foreman->jobs; job < foreman->jobs_end; job++) {
         int status;
-        struct stat file;
-        if (slot->scout && waitpid(slot->scout, &status, WNOHANG) > 0) {
-            slot->scout = 0;
-            slot->size = status == 0 && fstat(slot->fd, &file) == 0 ? file.st_size : 0;
-            foreman->idle_jobs++;
+        if (job->scout && waitpid(job->scout, &status, WNOHANG) > 0) {
+            job->scout = 0;
+            hang_up(job);
+            end_task(job, status == 0);
         }
     }
 }
@@ -114,16 +206,15 @@ static void take_order(struct foreman *foreman)
         quit(foreman);
     }
     if (range.first == range.end) {
-        foreman->idle_jobs++;
+        foreman->uses_all_jobs = true;
     } else if (foreman->unbegun.end == 0) {
         foreman->unbegun = range;
         foreman->sending = range.first;
     }
 }
 
-static void send_some(struct foreman *foreman)
+static void send_some(struct foreman *foreman, struct slot *slot)
 {
-    const struct slot *slot = slot_of(foreman, foreman->sending);
     ssize_t count;
     if (foreman->sent_bytes == 0) {
         count = write(foreman->parts, &slot->size, sizeof(slot->size));
@@ -138,68 +229,104 @@ static void send_some(struct foreman *foreman)
     }
     foreman->sent_bytes += count > 0 ? count : 0;
     if (foreman->sent_bytes == sizeof(slot->size) + slot->size) {
-        close(slot->fd);
+        if (slot->fd >= 0 && ftruncate(slot->fd, 0) != 0) {
+            quit(foreman);
+        }
+        slot->state = SLOT_FREE;
         foreman->sending++;
         foreman->sent_bytes = 0;
     }
 }
 
+static struct slot *find_slot_to_send(const struct foreman *foreman)
+{
+    for (struct job *job = foreman->jobs; job < foreman->jobs_end; job++) {
+        for (struct slot *slot = job->slots; slot < job->slots + POST_FILE_COUNT; slot++) {
+            if (slot->state == SLOT_FULL && slot->segment == foreman->sending) {
+                return slot;
+            }
+        }
+    }
+    return NULL;
+}
+
 static void attend(struct foreman *foreman)
 {
-    bool can_send =
-        foreman->sending < foreman->unbegun.first && !slot_of(foreman, foreman->sending)->scout;
-    struct pollfd events[] = {
-        {foreman->signals, .events = POLLIN},
-        {foreman->orders, .events = POLLIN},
-        {can_send ? foreman->parts : -1, .events = POLLOUT},
-    };
-    if (TEMP_FAILURE_RETRY(poll(events, ARRAY_SIZE(events), -1)) < 0) {
+    struct slot *ready = find_slot_to_send(foreman);
+    struct pollfd *events = foreman->events;
+    events[POLL_SIGNALS] = (struct pollfd){foreman->signals, .events = POLLIN};
+    events[POLL_ORDERS] = (struct pollfd){foreman->orders, .events = POLLIN};
+    events[POLL_PARTS] = (struct pollfd){ready ? foreman->parts : -1, .events = POLLOUT};
+    size_t job_count = foreman->jobs_end - foreman->jobs;
+    for (size_t i = 0; i < job_count; i++) {
+        events[POLL_FIRST_LINE + i] = (struct pollfd){foreman->jobs[i].line, .events = POLLIN};
+    }
+    if (TEMP_FAILURE_RETRY(poll(events, POLL_FIRST_LINE + job_count, -1)) < 0) {
         quit(foreman);
     }
-    if (events[0].revents) {
+    for (size_t i = 0; i < job_count; i++) {
+        if (events[POLL_FIRST_LINE + i].revents) {
+            hear_scout(&foreman->jobs[i]);
+        }
+    }
+    if (events[POLL_SIGNALS].revents) {
         collect_scouts(foreman);
     }
-    if (events[1].revents) {
+    if (events[POLL_ORDERS].revents) {
         take_order(foreman);
     }
-    if (events[2].revents) {
-        send_some(foreman);
+    if (ready && events[POLL_PARTS].revents) {
+        send_some(foreman, ready);
     }
 }
 
-static bool can_start_scout(const struct foreman *foreman)
+/* NULL unless there are both a task and a job for it. */
+static struct job *find_idle_job(const struct foreman *foreman)
 {
-    uint64_t next = foreman->unbegun.first;
-    return foreman->idle_jobs > 0 && next < foreman->unbegun.end &&
-           next - foreman->sending < (uint64_t)foreman->jobs * PARTS_PER_JOB;
+    const struct job *end = foreman->jobs_end - !foreman->uses_all_jobs;
+    for (struct job *job = foreman->jobs; job < end; job++) {
+        if (!find_slot(job, SLOT_WRITING) && find_slot(job, SLOT_FREE)) {
+            return foreman->unbegun.first < foreman->unbegun.end ? job : NULL;
+        }
+    }
+    return NULL;
 }
 
-struct pool_task foreman_serve(uint32_t jobs, int orders, int parts)
+static void catch_signals(struct foreman *foreman)
 {
-    struct foreman foreman = {
-        .orders = orders,
-        .parts = parts,
-        .jobs = jobs,
-        .idle_jobs = jobs - 1,
-        .slots = alloc_zeroed((size_t)jobs * PARTS_PER_JOB * sizeof(struct slot)),
-    };
     sigset_t signals;
     sigemptyset(&signals);
     sigaddset(&signals, SIGCHLD);
     sigaddset(&signals, SIGTERM);
     sigaddset(&signals, SIGPIPE);
     signal(SIGCHLD, SIG_DFL);
-    sigprocmask(SIG_BLOCK, &signals, &foreman.original_mask);
-    foreman.signals = signalfd(-1, &signals, SFD_CLOEXEC);
+    sigprocmask(SIG_BLOCK, &signals, &foreman->original_mask);
+    foreman->signals = signalfd(-1, &signals, SFD_CLOEXEC);
+}
+
+struct post foreman_serve(uint32_t jobs, int orders, int parts)
+{
+    struct foreman foreman = {
+        .orders = orders,
+        .parts = parts,
+        .jobs = alloc_resize(NULL, jobs, sizeof(struct job)),
+        .events = alloc_resize(NULL, POLL_FIRST_LINE + jobs, sizeof(struct pollfd)),
+    };
+    foreman.jobs_end = foreman.jobs + jobs;
+    for (struct job *job = foreman.jobs; job < foreman.jobs_end; job++) {
+        *job = (struct job){.line = -1, .slots = {[0 ... POST_FILE_COUNT - 1] = {.fd = -1}}};
+    }
+    catch_signals(&foreman);
     if (foreman.signals < 0 || fcntl(parts, F_SETFL, O_NONBLOCK) != 0) {
         quit(&foreman);
     }
     for (;;) {
-        struct pool_task task;
-        if (!can_start_scout(&foreman)) {
+        struct job *job = find_idle_job(&foreman);
+        struct post post;
+        if (!job) {
             attend(&foreman);
-        } else if (start_scout(&foreman, &task)) {
-            return task;
+        } else if (begin_task(&foreman, job, &post)) {
+            return post;
         }
     }
 }

@@ -24,7 +24,7 @@ struct pool {
     bool is_waiting;
 };
 
-struct error *pool_start(uint32_t jobs, struct pool **pool, struct pool_task *task)
+struct error *pool_start(uint32_t jobs, struct pool **pool, struct post *post)
 {
     int orders[2];
     int parts[2];
@@ -36,7 +36,7 @@ struct error *pool_start(uint32_t jobs, struct pool **pool, struct pool_task *ta
     if (foreman == 0) {
         close(orders[1]);
         fcntl(parts[1], F_SETPIPE_SZ, PIPE_SIZE);
-        *task = foreman_serve(jobs, orders[0], parts[1]);
+        *post = foreman_serve(jobs, orders[0], parts[1]);
     } else {
         *pool = alloc_copy(&(struct pool){orders[1], orders[0], .parts = parts[0]}, sizeof(**pool));
     }

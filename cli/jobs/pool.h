@@ -1,6 +1,6 @@
 /*
  * The scouts of --jobs, as the merge sees them. The sandbox lets it start no process, so a foreman
- * is forked beforehand, which forks a scout for each segment.
+ * is forked beforehand, which forks them.
  */
 #pragma once
 
@@ -8,13 +8,11 @@
 #include "proto/part_file.h"
 
 #define POOL_MAX_JOBS 256
-#define POOL_FILE_NAME "a temporary file ($TMPDIR chooses another place)"
 
 struct pool;
 
-/* Returns here with `*pool`, and later in each scout with `*task`. There must be no other thread.
- */
-struct error *pool_start(uint32_t jobs, struct pool **pool, struct pool_task *task) MUST_CHECK;
+/* Returns here with `*pool`, and later in each scout with `*post`. No other thread may exist. */
+struct error *pool_start(uint32_t jobs, struct pool **pool, struct post *post) MUST_CHECK;
 
 /* Ends the scouts that are still at work, and waits for that. */
 void pool_close(struct pool *pool);

@@ -109,7 +109,8 @@ static void detach(void *context)
     struct activity *activity = context;
     activity->kernel = NULL;
     activity->probes = NULL;
-    activity->has_unseen_past = false;
+    /* A scout that moves to another segment finds a kernel there. */
+    activity->has_unseen_past = kernel_has_started(activity->replay);
     stream_act_as(activity, 0, "reboot");
     processes_end_all(activity);
     sockets_end_all(activity);

@@ -205,9 +205,12 @@ static void test_the_same_code_is_new_to_kvm(void **state)
 struct trial {
     struct observer observer; /* as it is before it attaches */
     bool do_scouts_differ;
-    bool is_damaged; /* the recording */
+    bool keeps_scout; /* with its hooks, from one segment to the next */
+    bool is_damaged;  /* the recording */
     uint64_t segment_without_part;
     struct replay *merge;
+    struct replay *scout;
+    struct observer scout_observer;
     struct buffer part;
     struct cursor unread;
 };
@@ -237,25 +240,39 @@ static bool survives(const struct trial *trial, struct error *error)
     return true;
 }
 
+static void dismiss_scout(struct trial *trial)
+{
+    replay_close(trial->scout);
+    trial->scout = NULL;
+    buffer_free(&trial->scout_observer.diary);
+}
+
 /* Returns whether there is a part. */
 static bool scout(struct trial *trial, const struct part_label *label)
 {
-    struct replay *replay = open_replay(SPLICED, (struct replay_options){0});
+    bool is_new = !trial->scout;
+    if (is_new) {
+        trial->scout = open_replay(SPLICED, (struct replay_options){0});
+        trial->scout_observer = trial->observer;
+        trial->scout_observer.dice += trial->do_scouts_differ ? label->segment : 0;
+    }
+    struct replay *replay = trial->scout;
     struct part_writer *writer;
     trial->part.size = 0;
     expect_success(
         part_writer_create(handover_reader(replay), label, write_part, &trial->part, &writer));
-    bool has_begun = survives(trial, replay_begin_part(replay, label->segment, writer));
-    struct observer observer = trial->observer;
-    observer.dice += trial->do_scouts_differ ? label->segment : 0;
+    bool has_begun = survives(trial, replay_begin_part(replay, label->segment, writer, NULL, NULL));
     if (has_begun) {
-        observer_attach(&observer, replay);
+        if (is_new) {
+            observer_attach(&trial->scout_observer, replay);
+        }
         survives(trial, replay_run(replay, TO_THE_END));
         expect_success(replay_finish_part(replay));
     }
     part_writer_close(writer);
-    replay_close(replay);
-    buffer_free(&observer.diary);
+    if (!trial->keeps_scout) {
+        dismiss_scout(trial);
+    }
     return has_begun;
 }
 
@@ -307,6 +324,7 @@ static struct merge_statistics compare(struct trial trial)
     char *merged = observe(&trial, trial.merge);
     struct merge_statistics statistics = replay_merge_statistics(trial.merge);
     replay_close(trial.merge);
+    dismiss_scout(&trial);
     expect_same_diary(alone, merged, trial.observer.dice);
     buffer_free(&trial.part);
     free(alone);
@@ -319,10 +337,13 @@ static void test_scouts_that_guess_well_spare_the_merge(void **state)
 {
     (void)state;
     struct habitat habitat = splice_at_events(SCRIBBLED);
-    struct merge_statistics statistics = compare((struct trial){.observer = {.habitat = &habitat}});
-    assert_int_equal(statistics.parts, SEGMENT_COUNT);
-    assert_in_range(statistics.replayed_branches, 1,
-                    2 * statistics.branches * LAST_ENTRY_ROUND / SCRIBBLER_ROUNDS);
+    for (int keeps_scout = 0; keeps_scout < 2; keeps_scout++) {
+        struct merge_statistics statistics =
+            compare((struct trial){.observer = {.habitat = &habitat}, .keeps_scout = keeps_scout});
+        assert_int_equal(statistics.parts, SEGMENT_COUNT);
+        assert_in_range(statistics.replayed_branches, 1,
+                        2 * statistics.branches * LAST_ENTRY_ROUND / SCRIBBLER_ROUNDS);
+    }
 }
 
 /* One pass replays the log that was written while the checkpoint was being stored. */
@@ -355,6 +376,7 @@ static void try_bad_guesses(const char *source, uint64_t usual_count)
         compare((struct trial){
             .observer = {&habitat, seed * GOLDEN_RATIO_64, 4U << 2 * (seed % 5)},
             .do_scouts_differ = seed % 2,
+            .keeps_scout = seed % 3 == 0,
             .segment_without_part = seed % (2 * SEGMENT_COUNT + 1),
         });
     }
