@@ -1,7 +1,6 @@
 #include "replayer/sights.h"
 
 #include "base/alloc.h"
-#include "base/pages.h"
 #include "replayer/part_items.h"
 
 #include <stdlib.h>
@@ -36,14 +35,15 @@ struct sights *sights_create(void)
 {
     struct sights *sights = alloc_zeroed(sizeof(*sights));
     sights->stop = 1;
-    sights->pages = alloc_pages(SLOT_COUNT * GUEST_PAGE_SIZE);
+    /* Not in huge pages: most parts use a few hundred slots, which lie far apart. */
+    sights->pages = alloc_zeroed(SLOT_COUNT * GUEST_PAGE_SIZE);
     return sights;
 }
 
 void sights_destroy(struct sights *sights)
 {
     if (sights) {
-        pages_unmap(sights->pages, SLOT_COUNT * GUEST_PAGE_SIZE);
+        free(sights->pages);
         free(sights);
     }
 }

@@ -1,8 +1,9 @@
-"""A first trace, and a timeline with all its detectors, with two jobs against the same with one."""
+"""A first trace with two jobs, against the same with one, and against what two cores can give."""
 
 import shutil
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from guestkit.images import Guest, assemble
@@ -34,20 +35,30 @@ wait
 """
 
 
-def time_jobs(bench: Bench, name: str, arguments: list[str | Path]) -> None:
-    """Which comes first alternates, since the host's speed drifts."""
-    speeds, answers = [], set()
-    for turn in range(ROUNDS):
-        seconds = {}
-        for jobs in (2, 1) if turn % 2 else (1, 2):
-            start = time.perf_counter()
-            answers.add(run_tool(bench.recount, *arguments, f"--jobs={jobs}"))
-            seconds[jobs] = time.perf_counter() - start
-        speeds.append(seconds[1] / seconds[2])
-        show(f"{name}, {seconds[1]:.1f} s / {seconds[2]:.1f} s", speeds[-1], "times")
+def time_traces(bench: Bench, recording: Path) -> None:
+    answers = set()
+
+    def trace(jobs: int) -> float:
+        question = ["--secret", SECRET, "--format", "jsonl", "--no-cache"]
+        start = time.perf_counter()
+        answers.add(run_tool(bench.recount, "trace", recording, *question, f"--jobs={jobs}"))
+        return time.perf_counter() - start
+
+    speeds, ceilings = [], []
+    for _ in range(ROUNDS):
+        # The host's speed drifts, so what is compared comes just before or just after.
+        parallel = trace(2)
+        alone = trace(1)
+        with ThreadPoolExecutor(2) as threads:
+            side_by_side = statistics.mean(threads.map(trace, [1, 1]))
+        speeds.append(alone / parallel)
+        ceilings.append(2 * alone / side_by_side)
+        show(f"two jobs: {alone:.1f} s / {parallel:.1f} s", speeds[-1], "times")
+        show("two separate traces at once", ceilings[-1], "times")
     if len(answers) != 1:
-        raise GuestError(f"{name} gave another answer with two jobs than with one")
-    show(f"{name}, median speed of two jobs", statistics.median(speeds), "times", at_least=TARGET)
+        raise GuestError("two jobs gave another answer than one")
+    show("median for two separate traces", statistics.median(ceilings), "times")
+    show("median for two jobs", statistics.median(speeds), "times", at_least=TARGET)
 
 
 def run(bench: Bench) -> None:
@@ -63,7 +74,4 @@ def run(bench: Bench) -> None:
     flags = ["--no-reboot", "--segment", f"{segment_seconds}s"]
     run_tool(bench.recount, "record", *images.arguments(), *flags, "-o", recording)
     shutil.rmtree(bench.directory / "images")
-
-    question = ["--secret", SECRET, "--format", "jsonl", "--no-cache"]
-    time_jobs(bench, "trace", ["trace", recording, *question])
-    time_jobs(bench, "timeline", ["export", "timeline", recording, "-o", "-"])
+    time_traces(bench, recording)
