@@ -37,6 +37,9 @@ done
 head -c 1 /dev/hwrng >/dev/null
 """
 
+# Linux gives a kernel thread zeros for the registers of a user mode that it never had.
+KERNEL_THREAD_END = r"ret_from_fork(_asm)? \(\)\n#\d+ +0x0+ in \?\? \(\)\n\Z"
+
 
 @pytest.fixture(scope="module")
 def recording(module_lab, kernel):
@@ -90,7 +93,7 @@ def test_symbols_need_no_preparation(recording, lab):
     ]
     assert functions_in(module_backtrace)[0] == "virtio_read"
     assert {"vfs_read", "kthread"} & set(functions_in(module_backtrace))
-    assert "??" not in module_backtrace
+    assert "??" not in re.sub(KERNEL_THREAD_END, "", module_backtrace)
 
     table = run_tool("nm", "--print-size", copy).decode()
     address, size = re.search(r"^(\w+) (\w+) T schedule$", table, re.M).groups()
