@@ -1,4 +1,5 @@
 /* What a merge does with parts that no scout of this recording would write. */
+#include "part_memory.h"
 #include "straight_run.h"
 
 #include "proto/part_file.h"
@@ -22,20 +23,6 @@ struct forgery {
     struct buffer file;
     struct cursor unread;
 };
-
-static struct error *write_part(void *file, const void *data, size_t size)
-{
-    buffer_append(file, data, size);
-    return NULL;
-}
-
-static struct error *read_part(void *unread, void *data, size_t size)
-{
-    const uint8_t *bytes = cursor_take(unread, size);
-    assert_non_null(bytes);
-    memcpy(data, bytes, size);
-    return NULL;
-}
 
 static void put_item(struct forgery *forgery, uint8_t kind, const void *fields, size_t size)
 {

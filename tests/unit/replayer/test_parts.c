@@ -3,6 +3,7 @@
  * and those of two kept recordings. Boundaries fall right on events.
  */
 #include "observer.h"
+#include "part_memory.h"
 #include "record_guest.h"
 #include "scribbler.h"
 #include "splice.h"
@@ -214,20 +215,6 @@ struct trial {
     struct buffer part;
     struct cursor unread;
 };
-
-static struct error *write_part(void *part, const void *data, size_t size)
-{
-    buffer_append(part, data, size);
-    return NULL;
-}
-
-static struct error *read_part(void *unread, void *data, size_t size)
-{
-    const uint8_t *bytes = cursor_take(unread, size);
-    assert_non_null(bytes);
-    memcpy(data, bytes, size);
-    return NULL;
-}
 
 /* Returns false after an error, which only damage may cause. */
 static bool survives(const struct trial *trial, struct error *error)
