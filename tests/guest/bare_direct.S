@@ -297,13 +297,7 @@ split_rdrand:
     ret
 
     .data
-    .balign PAGE
-top_table:
-    .quad upper_table + OPEN
-    .balign PAGE
-upper_table:
-    .quad middle_table + OPEN
-    .balign PAGE
+    upper_tables
 middle_table:
     .quad 0, image_table + OPEN, heap_table + OPEN
     .quad FIELD_FRAMES + OPEN + LARGE + ACCESSED_AND_DIRTY

@@ -97,6 +97,17 @@
     iretq
 .endm
 
+/* `middle_table`, which maps the first GiB, must come next. */
+.macro upper_tables
+    .balign PAGE
+top_table:
+    .quad upper_table + OPEN
+    .balign PAGE
+upper_table:
+    .quad middle_table + OPEN
+    .balign PAGE
+.endm
+
 .macro kernel_data
     .balign PAGE
 idt:

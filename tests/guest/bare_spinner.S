@@ -44,13 +44,7 @@ finish_interrupt:
     iretq
 
     .data
-    .balign PAGE
-top_table:
-    .quad upper_table + OPEN
-    .balign PAGE
-upper_table:
-    .quad middle_table + OPEN
-    .balign PAGE
+    upper_tables
 middle_table:
     .quad LARGE + OPEN, LARGE_PAGE + LARGE + OPEN, IOAPIC + LARGE + OPEN
     kernel_data

@@ -103,13 +103,7 @@ on_system_call:
     out dx, ax
 
     .data
-    .balign PAGE
-top_table:
-    .quad upper_table + OPEN
-    .balign PAGE
-upper_table:
-    .quad middle_table + OPEN
-    .balign PAGE
+    upper_tables
 middle_table:
     .quad LARGE + OPEN, LARGE_PAGE + LARGE + OPEN
     kernel_data
