@@ -104,10 +104,10 @@ static struct error *silence(int fd, int *original)
     return NULL;
 }
 
-static struct error *write_to_descriptor(struct jobs *jobs, int fd, const char *name)
+static struct error *write_to_stdout(struct jobs *jobs, int fd)
 {
-    jobs->destination = (struct destination){.name = name, .stream = fdopen(fd, "w")};
-    return jobs->destination.stream ? NULL : error_from_errno(errno, "cannot write to %s", name);
+    jobs->destination = (struct destination){.name = "stdout", .stream = fdopen(fd, "w")};
+    return jobs->destination.stream ? NULL : error_from_errno(errno, "cannot write to stdout");
 }
 
 /* What its analyzer prints is worthless, and the merge meets the recording's faults itself. */
@@ -120,7 +120,7 @@ static struct error *become_scout(struct jobs *jobs)
         return silence(STDERR_FILENO, &jobs->real_stderr);
     }
     if (!error && strcmp(jobs->settings->part_path, "-") == 0) {
-        return write_to_descriptor(jobs, real_stdout, "stdout");
+        return write_to_stdout(jobs, real_stdout);
     }
     close(real_stdout);
     return error ? error : destination_open(&jobs->destination, jobs->settings->part_path);

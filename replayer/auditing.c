@@ -87,6 +87,11 @@ void auditing_follow(struct replay *replay, gpa_t address, bool follows)
     change_frame(replay, address, IS_FOLLOWED, follows);
 }
 
+void auditing_note_store(struct replay *replay, gpa_t address)
+{
+    change_frame(replay, address, HAS_RUN, false);
+}
+
 void auditing_note_scouted_code(struct replay *replay, gpa_t address)
 {
     auditing_follow(replay, address, true);
@@ -137,7 +142,7 @@ void hook_mark_frame(struct replay *replay, gpa_t address, bool marks)
 static bool admit_store(struct replay *replay, gpa_t address)
 {
     uint8_t flags = flags_at(replay, address);
-    change_frame(replay, address, HAS_RUN, false);
+    auditing_note_store(replay, address);
     if (replay->scout && (flags & IS_FOLLOWED)) {
         auditing_follow(replay, address, false);
         scout_note_frame_news(replay->scout, ITEM_STORE, address);

@@ -37,6 +37,7 @@ void auditing_rejoin_machine(struct replay *replay);
 /* The rest is what a merge's part says. An address outside RAM is passed over. */
 void auditing_follow_all(struct replay *replay, bool follows);
 void auditing_follow(struct replay *replay, gpa_t address, bool follows);
+void auditing_note_store(struct replay *replay, gpa_t address);
 void auditing_note_scouted_code(struct replay *replay, gpa_t address);
 
 /* Whether a part that audits would tell of all that the hooks must see, from here on. */

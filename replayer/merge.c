@@ -258,8 +258,7 @@ static void take_frame_news(struct merge *merge, bool has_skipped_way)
             auditing_follow(replay, news->address, news->kind == ITEM_FOLLOW);
         }
         if (news->kind == ITEM_STORE && has_skipped_way) {
-            hooks_fire_for_audit(replay,
-                                 &(struct audit_event){AUDIT_STORE, .store = {news->address}});
+            auditing_note_store(replay, news->address);
         }
     }
 }
