@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("browser", "harness", "incident")
+pytest.register_assert_rewrite("browser", "harness", "host_calls", "incident")
 
 from guestkit.debian import KERNEL_PACKAGES, cache_directory  # noqa: E402
 from guestkit.images import Guest  # noqa: E402

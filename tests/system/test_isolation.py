@@ -6,6 +6,7 @@ import socket
 
 from guestkit.session import free_port
 from harness import TIMEOUT
+from host_calls import HostCalls
 
 
 def test_guest_cannot_reach_the_hosts_loopback(lab):
@@ -32,9 +33,9 @@ def test_replay_touches_neither_the_network_nor_the_original_disk(lab):
     images.disks[0].write_bytes(b"the disk has since been used for something else")
     evidence = recording.path.read_bytes()
 
-    calls = lab.new_path("calls")
-    recording.replay(under=["strace", "-f", "--seccomp-bpf", "-e%file,%network", "-o", calls])
-    trace = calls.read_text()
+    calls = HostCalls(lab.new_path("calls"), "--seccomp-bpf", "-e%file,%network")
+    recording.replay(under=calls.tracer)
+    trace = "".join(calls.tasks().values())
     assert re.search(rf'"{re.escape(str(recording.path))}", O_RDONLY', trace)
     assert str(images.kernel.parent) not in trace
     assert not re.search(r"\b(socket|connect|bind|sendto|sendmsg)\(", trace)

@@ -11,10 +11,10 @@ import pytest
 from gdb_driver import WHERE, debug
 from guestkit.counting_store import CountingStore
 from harness import DAMAGED, FAILED, USAGE, jsonl, recount, start, wait_until
+from host_calls import FILTER, HostCalls
 from tiny import IDLE, LINE, NETWORK, finish_tiny, start_tiny
 
 HINT_END = 60
-FILTER = r"SECCOMP_SET_MODE_FILTER, .*\{len="
 
 # The last part waits for a key, so that the test can put it in a segment of its own.
 SCRIPT = """
@@ -158,13 +158,12 @@ def test_damaged_copy_gives_way_to_the_other(tiny, tmp_path):
 def test_only_a_helper_without_the_key_has_a_socket(tiny, tmp_path):
     with CountingStore(tiny.folders[0].parent) as store:
         url = store.url(tiny.folders[0].name)
-        tracer = ["strace", "-ff", "-o", tmp_path / "calls"]
-        recount("replay", url, "--key", tiny.key, under=tracer, env=store.environment())
-    traces = [path.read_text() for path in tmp_path.glob("calls.*")]
-    [reader] = [trace for trace in traces if f'"{tiny.key}", O_RDONLY' in trace]
-    [helper] = [trace for trace in traces if "--internal-fetch" in trace]
+        calls = HostCalls(tmp_path / "calls")
+        recount("replay", url, "--key", tiny.key, under=calls.tracer, env=store.environment())
+    reader = calls.the_task_that_saw(f'"{tiny.key}", O_RDONLY')
+    helper = calls.the_task_that_saw("--internal-fetch")
     assert not re.search(r"(?m)^(socket|socketpair|connect)\(", reader)
-    assert helper is not reader
+    assert helper != reader
     assert re.search(FILTER, reader)
     unconfined, confined = re.split(FILTER, helper)
     assert "AF_INET" not in unconfined

@@ -27,6 +27,7 @@ from harness import (
     start,
     wait_until,
 )
+from host_calls import FILTER, HostCalls
 
 LINK_SIZE = 32
 PROMPT = r"/ # "
@@ -205,17 +206,14 @@ def test_network_is_off_unless_asked_for(parent, fork):
 
 
 def test_the_past_replays_in_the_sandbox(lab, parent, fork):
-    calls = lab.new_path("calls")
+    calls = HostCalls(lab.new_path("calls"))
     arguments = ["resume", parent.path, "--at", fork, "-o", lab.new_path("child.rec")]
-    with start(*arguments, under=["strace", "-f", "-o", calls]) as session:
+    with start(*arguments, under=calls.tracer) as session:
         session.send("sync; exit\n")
         assert session.finish().status == 0
-    # The janitor is a process with a filter of its own.
-    text = calls.read_text()
-    pid = text.split()[0]
-    before, after = re.split(rf"(?m)^{pid} +seccomp\(SECCOMP_SET_MODE_FILTER, .*\{{len=.*\n", text)
+    calls.check_confinement()
+    before, _ = re.split(FILTER, calls.the_task_that_saw("resuming at"))
     assert "resuming at" not in before
-    assert not re.search(r"(?m)^(?!.*PR_CAPBSET_DROP).*EPERM", after)
 
 
 def test_existing_output_is_not_overwritten(lab, parent, fork):

@@ -2,11 +2,11 @@
 
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from harness import DAMAGED, FAILED, ROOT, TRUNCATED, USAGE, recount
+from host_calls import HostCalls
 
 RECORDING = ROOT / "tests/compat/v2/guest.rec"
 # From: recount export memory RECORDING --format lime --seal key.pub
@@ -55,10 +55,10 @@ def test_memory_is_pushed_from_one_store_to_another(files, tmp_path):
 def test_push_replays_in_the_sandbox_of_an_export(files, tmp_path):
     def filters(name, *command):
         """The lengths of those of the process that opens the recording, and of the others."""
-        tracer = ["strace", "-ff", "-e", "trace=seccomp,openat", "-o", tmp_path / name]
-        recount(*command, "--seal", files / "key.pub", "--no-cache", under=tracer)
+        calls = HostCalls(tmp_path / name, "-e", "trace=seccomp,openat")
+        recount(*command, "--seal", files / "key.pub", "--no-cache", under=calls.tracer)
         found = {True: [], False: []}
-        for trace in map(Path.read_text, tmp_path.glob(f"{name}.*")):
+        for trace in calls.tasks().values():
             found[str(RECORDING) in trace] += map(int, re.findall(r"_FILTER, .*len=(\d+)", trace))
         return found[True], found[False]
 
