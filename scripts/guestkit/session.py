@@ -22,9 +22,16 @@ _QUOTED_TAIL = 3000
 
 
 def free_port() -> int:
-    """Returns a loopback TCP port that nothing uses just now."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return int(listener.getsockname()[1])
+    """Returns a loopback TCP port that Linux will choose for nobody else while this process lives.
+
+    A socket holds it without listening, so a server that sets SO_REUSEADDR can still have it.
+    """
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    port = int(holder.getsockname()[1])
+    holder.detach()
+    return port
 
 
 def _descriptor(pipe: IO[bytes] | None) -> int | None:
