@@ -50,7 +50,8 @@ def echoer(path, *flags, **options):
 @contextlib.contextmanager
 def detached_echoer(path, console, *flags):
     with start("record", *ECHOER, "--console", console, *flags, "-o", path) as session:
-        wait_until(console.exists)
+        # The socket's file is there before it listens. The recording is made after that.
+        wait_until(path.exists)
         yield session
 
 
@@ -186,11 +187,8 @@ def test_console_replaces_only_a_dead_socket(lab, console):
         other.listen()
         assert "in use" in recount(*arguments, status=FAILED).stderr
     recount("console", console, status=FAILED)
-    path = lab.new_path("heir.rec")
-    with detached_echoer(path, console):
-        wait_until(path.exists)
-        with attach(console) as client:
-            read_until(client, PROMPT.encode())
+    with detached_echoer(lab.new_path("heir.rec"), console), attach(console) as client:
+        read_until(client, PROMPT.encode())
 
 
 def test_status(lab):
@@ -299,8 +297,8 @@ def test_keep_frees_room_on_a_full_disk(lab, small_disk):
         wait_until(is_paused)
         await_note(session, "can be written again")
         with path.open("rb") as recording:
+            (path.parent / "filler").unlink()  # the path lasts only as long as the recorder
             session.send("\n")
-            (path.parent / "filler").unlink()
             live = session.finish()
             rescued.write_bytes(recording.read())
             assert os.fstat(recording.fileno()).st_blocks * 512 < rescued.stat().st_size
@@ -316,10 +314,9 @@ def test_full_disk_pauses_the_guest_until_there_is_room(lab, small_disk):
         inside = Path(f"/proc/{session.pid}/root{small}")
         assert "warning" not in session.diagnostics()
         fill(inside)
-        # More than the file's last page can hold.
+        # More than the file's last page can hold. The pause may come before all of it is echoed.
         noise = os.urandom(8192).hex()
-        session.send(noise + "!")
-        session.expect("!")
+        session.send(noise)
         await_note(session, f"{os.strerror(errno.ENOSPC)}; the guest is paused")
         await_note(session, "warning: only 0 MiB are free")
         assert status(inside / "full.rec")["state"] == "paused"
@@ -331,7 +328,7 @@ def test_full_disk_pauses_the_guest_until_there_is_room(lab, small_disk):
             rescued.write_bytes(recording.read())
     assert live.status == 0
     assert "can be written again" in live.stderr
-    assert b"!held\n" in live.stdout
+    assert f"{noise}held\n" in live.text
     assert recount("replay", rescued).stdout == live.stdout
 
 
