@@ -92,6 +92,13 @@ def pair(module_lab):
         return link.end("a.rec", "b.rec")
 
 
+def has_settled_in(path):
+    """Frames are logged in full while a slow disk keeps one guest a segment behind another."""
+    [summary] = jsonl("info", path, status=TRUNCATED)
+    senders = [peer for peer in summary["peers"] if peer["frames"] >= 10]
+    return len(senders) == 2 and len(summary["segments"]) > 1
+
+
 @pytest.fixture(scope="module")
 def trio(module_lab):
     """Only the first asks for segments."""
@@ -100,6 +107,8 @@ def trio(module_lab):
         link.join("b.rec")
         link.join("c.rec")
         link.let_hear("c.rec", 0, 100)
+        for name in link.sessions:
+            wait_until(lambda name=name: has_settled_in(link.directory / name))
         return link.end("a.rec", "b.rec", "c.rec")
 
 
