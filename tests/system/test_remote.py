@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import unsealer
 from gdb_driver import WHERE, debug
 from guestkit.counting_store import CountingStore
 from harness import DAMAGED, FAILED, USAGE, jsonl, recount, start, wait_until
@@ -15,6 +16,7 @@ from host_calls import FILTER, HostCalls
 from tiny import IDLE, LINE, NETWORK, finish_tiny, start_tiny
 
 HINT_END = 60
+BLOCK_SIZE, CHECK_SIZE = 4096, 8  # of an object
 
 # The last part waits for a key, so that the test can put it in a segment of its own.
 SCRIPT = """
@@ -217,15 +219,36 @@ def test_ps_leaves_the_memory_of_programs_in_the_store(linux):
     assert store.sent_bytes - summary["image_bytes"] < summary["checkpoint_bytes"] / 4
 
 
+def within_resident(stored, position):
+    """An offset in the last extent of its memory that was stored for the checkpoint there."""
+    [summary] = jsonl("info", stored.path, "--key", stored.key)
+    [number] = [each["number"] for each in summary["segments"] if each["position"] == position]
+    seal, *chunks = unsealer.read_chunks(stored.path.read_bytes())
+    data_key = unsealer.open_seal(seal, stored.key)
+    ends = [place for place, chunk in enumerate(chunks) if chunk.kind == unsealer.SEGMENT]
+    for chunk in reversed(chunks[: ends[number]]):
+        if chunk.kind == unsealer.DISK_DATA:
+            extent = unsealer.byte_fields(unsealer.open_chunk(data_key, chunk))[1]
+            if set(extent) == set(range(16)):
+                return chunk.offset + len(chunk.payload) // 2
+    pytest.fail("no checkpoint has any of the memory of `resident`")
+
+
+def spoil_in_store(store, offset):
+    """Takes an offset in the recording."""
+    for path in list(store.glob("*.data")):
+        begin, end = (int(word, 16) for word in path.stem.split("-")[2:])
+        if begin <= offset < end:
+            spoil(path, offset - begin + (offset - begin) // BLOCK_SIZE * CHECK_SIZE)
+
+
 def test_memory_that_cannot_be_fetched_ends_the_command(linux, tmp_path):
     stored, begin = linux
     store = tmp_path / "store"
     for folder in stored.folders:
         shutil.copytree(folder, store, dirs_exist_ok=True)
-    # Most of the last objects is the memory of `resident`, which only an export needs.
-    large = sorted(path for path in store.iterdir() if path.stat().st_size > 1 << 20)
-    for place in (1 << 19, 1 << 20):
-        spoil(large[-2], place)
+    # Only an export needs that memory.
+    spoil_in_store(store, within_resident(stored, begin))
     source, output = [store.as_uri(), "--key", stored.key, "--at", begin], tmp_path / "memory"
     for command in [
         ["export", "memory", *source, "-o", output],
