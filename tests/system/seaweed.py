@@ -10,6 +10,7 @@ import subprocess
 import xml.etree.ElementTree as ET
 from urllib.parse import quote
 
+from guestkit.session import free_port
 from harness import BUILD, wait_until
 
 BUCKET = "evidence"
@@ -37,14 +38,6 @@ def bare_environment():
     }
 
 
-def _free_ports(count):
-    with contextlib.ExitStack() as stack:
-        listeners = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [listener.getsockname()[1] for listener in listeners]
-
-
 def _identity(name):
     keys = [] if name == "anonymous" else [{"accessKey": name, "secretKey": f"{name}'s secret"}]
     return {"name": name, "credentials": keys, "actions": ACTIONS[name]}
@@ -56,7 +49,7 @@ class Seaweed:
     def __init__(self, directory):
         self._directory = directory
         self._processes = []
-        self.port, self._grpc_port, *self._inner_ports = _free_ports(8)
+        self.port, self._grpc_port, *self._inner_ports = (free_port() for _ in range(8))
         self.endpoint = f"http://127.0.0.1:{self.port}"
 
     def __enter__(self):
