@@ -14,9 +14,10 @@
 #define BRIEF_LAPS 12
 #define TRANSLATED_LAPS 100000
 #define COPY_SIZE 96
-#define LONG_COPY_SIZE 4000
+#define LONG_COPY_SIZE 400
 
 #define HEAP (2 * LARGE_PAGE) /* each page appears when touched, and gets writable when written */
+#define SPARE_HEAP (HEAP + LARGE_PAGE / 2)
 #define HEAP_FRAMES (4 * LARGE_PAGE)
 #define FIELD (3 * LARGE_PAGE) /* two large pages, which are too many for one event of a leap */
 #define FIELD_FRAMES (6 * LARGE_PAGE)
@@ -154,6 +155,7 @@ trials:
     /* Before the timer starts, a replay has room for each engine. */
     call branch_about
     call translated_stretch
+    call fault_in_strings
     print 'a', r8
     call branch_about
     print 'b', r8
@@ -187,6 +189,16 @@ trials:
     lea edi, [rbp + 2 * PAGE]
     mov ecx, COPY_SIZE
     rep movsb
+
+    /* Between those, some that take longer to step than a tick, and so are interrupted. */
+    .rept 4
+    touch [rbp]
+    lea esi, [rbp - LONG_COPY_SIZE + 1]
+    lea edi, [rbp - LONG_COPY_SIZE]
+    mov ecx, LONG_COPY_SIZE
+    rep movsb
+    .endr
+
     touch [rbp + 4 * PAGE + COPY_SIZE - 8]
     lea esi, [rbp + 2 * PAGE + COPY_SIZE - 8]
     lea edi, [rbp + 4 * PAGE + COPY_SIZE - 8]
@@ -196,15 +208,6 @@ trials:
     cld
     add r8, [rbp + 4 * PAGE]
     add r8, [rbp + 4 * PAGE + COPY_SIZE - 8]
-
-    /* And some that are long enough to be interrupted. */
-    .rept 4
-    touch [rbp]
-    lea esi, [rbp - LONG_COPY_SIZE + 1]
-    lea edi, [rbp - LONG_COPY_SIZE]
-    mov ecx, LONG_COPY_SIZE
-    rep movsb
-    .endr
     add ebp, 6 * PAGE
     dec r9d
     jnz 1b
@@ -267,6 +270,19 @@ branch_about:
 
 scramble:
     imul r8d, r8d, MULTIPLIER
+    ret
+
+/* For before the timer starts: later, a tick may end each such stay ahead of its fault. */
+fault_in_strings:
+    mov ebp, SPARE_HEAP + PAGE - COPY_SIZE / 2
+    .rept 4
+    touch [rbp]
+    mov edi, ebp
+    mov ecx, COPY_SIZE / 8
+    rep stosq
+    add ebp, 2 * PAGE
+    .endr
+    mov qword ptr [faults], 0
     ret
 
     .balign PAGE
