@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <err.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
@@ -110,6 +111,26 @@ static void *work(void *name)
     return NULL; /* in work */
 }
 
+/* The threads that are blocked in a read of the pipe. */
+static size_t count_sleepers(void)
+{
+    char call[32];
+    snprintf(call, sizeof(call), "%d %#x ", SYS_read, wake_pipe[0]);
+    glob_t paths;
+    if (glob("/proc/self/task/*/syscall", GLOB_NOSORT, NULL, &paths) != 0) {
+        errx(1, "/proc lists no threads");
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < paths.gl_pathc; i++) {
+        char text[sizeof(call)] = "";
+        int file = open(paths.gl_pathv[i], O_RDONLY);
+        count += read(file, text, sizeof(text)) > 0 && strncmp(text, call, strlen(call)) == 0;
+        close(file);
+    }
+    globfree(&paths);
+    return count;
+}
+
 static void run_workers(void)
 {
     static char *const names[WORKERS] = {"left", "right"};
@@ -120,7 +141,9 @@ static void run_workers(void)
     for (size_t i = 0; i < WORKERS; i++) {
         pthread_create(&workers[i], NULL, work, names[i]);
     }
-    usleep(200000);
+    while (count_sleepers() < WORKERS) {
+        usleep(1000);
+    }
     moment_workers_wait();
     close(wake_pipe[1]);
     for (size_t i = 0; i < WORKERS; i++) {
