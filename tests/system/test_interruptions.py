@@ -46,7 +46,9 @@ def replay_truncated(path, live):
 
 
 def check_last_second(path, live):
-    assert ticks(live.stdout)[-1] - ticks(replay_truncated(path, live))[-1] <= 1
+    """The time before the first tick that is missing may be a stall, in which nothing was lost."""
+    missing = ticks(live.stdout)[len(ticks(replay_truncated(path, live))) :]
+    assert not missing or missing[-1] - missing[0] <= 1
 
 
 def test_kill_9_of_a_busy_recorder(lab):
