@@ -89,9 +89,10 @@ def visit(module_lab, kernel):
             screens.append(client.finish().stdout)
         with ssh(port, SECOND_SESSION) as (client, window):
             client.expect("Password:")
-            client.send("hunter2\r")
             termios.tcsetwinsize(window, (40, 120))
+            # ssh overlooks a signal that comes just before its poll(), until keys wake it.
             client.send_signal(signal.SIGWINCH)
+            client.send("hunter2\r")
             client.expect("resized")
             client.send("naïve\r")
             screens.append(client.finish().stdout)

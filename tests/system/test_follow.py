@@ -19,13 +19,12 @@ def path(tmp_path):
 
 def test_follower_that_starts_first_sees_the_guest_live_and_to_its_end(tmp_path, path):
     with start("replay", path, "--follow") as follower:
-        assert not follower.expect_within(".", 0.2)
+        wait_until(lambda: "waiting for" in follower.diagnostics())
         with start_tiny(tmp_path, "-o", path) as recorder:
             follower.expect(IDLE)
             live = finish_tiny(recorder)
         followed = follower.finish()
     assert (followed.status, followed.stdout) == (0, live.stdout)
-    assert "waiting for" in followed.stderr
     assert "replay complete" in followed.stderr
 
 
