@@ -218,7 +218,7 @@ def test_a_recorder_has_no_key_to_its_past_and_a_replay_none_to_others(lab, keys
 
     with start_tiny(lab.directory, "-o", path, *sealing) as live:
         live.expect(IDLE)
-        wait_until(lambda: any(chunk.kind == EVENTS for chunk in written()))
+        wait_until(lambda: {DISK_DATA, EVENTS} <= {chunk.kind for chunk in written()})
         seal, *chunks = written()
         memory = b"".join(memory_of(live.pid))
         with start("replay", path, "--follow", *opening) as follower:
