@@ -29,8 +29,7 @@ class HostCalls:
         assert tasks
         threads = re.findall(r"(?m)^clone3?\(.*CLONE_THREAD.* = (\d+)$", "".join(tasks.values()))
         for task, calls in tasks.items():
-            if task not in threads:
-                installed = re.search(FILTER + r".* = 0\n", calls)
-                assert installed, f"process {task} installed no filter"
-                calls = calls[installed.end() :]
-            assert re.findall(r".* = -1 EPERM", calls) == []
+            installed = re.search(FILTER + r".* = 0\n", calls)
+            assert installed or task in threads, f"process {task} installed no filter"
+            confined = calls[installed.end() :] if installed else calls
+            assert re.findall(r".* = -1 EPERM", confined) == []
