@@ -41,14 +41,27 @@ struct error *privileges_choose_user(const char *name)
     return NULL;
 }
 
+/* The kernel cancels PR_SET_PDEATHSIG at a change of user, so that is asked for again. */
+static struct error *change_user(uid_t uid, gid_t gid)
+{
+    int death_signal = 0;
+    prctl(PR_GET_PDEATHSIG, &death_signal, 0L, 0L, 0L);
+    if (setresgid(gid, gid, gid) || setresuid(uid, uid, uid)) {
+        return error_from_errno(errno, "cannot become user %u", uid);
+    }
+    prctl(PR_SET_PDEATHSIG, (long)death_signal, 0L, 0L, 0L);
+    return NULL;
+}
+
 static struct error *become(uid_t uid, gid_t gid)
 {
     /* This ends at the last capability, or at once in a process that may not shrink the set. */
     for (long capability = 0; prctl(PR_CAPBSET_DROP, capability, 0L, 0L, 0L) == 0; capability++) {
     }
     bool changes = uid != getuid() || uid != geteuid() || gid != getgid() || gid != getegid();
-    if (changes && (setresgid(gid, gid, gid) || setresuid(uid, uid, uid))) {
-        return error_from_errno(errno, "cannot become user %u", uid);
+    struct error *error = changes ? change_user(uid, gid) : NULL;
+    if (error) {
+        return error;
     }
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {0};

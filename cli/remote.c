@@ -40,7 +40,7 @@ struct error *remote_open(const char *urls, bool is_followed, struct source **so
 static void confine_helper(void)
 {
     confine_privileges();
-    /* It may be waiting for a store when the reader ends. A change of user would cancel this. */
+    /* It may be waiting for a store when the reader ends. */
     prctl(PR_SET_PDEATHSIG, (long)SIGKILL, 0L, 0L, 0L);
     confine(SANDBOX_FETCH);
 }

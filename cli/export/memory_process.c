@@ -24,7 +24,6 @@ _Static_assert(sizeof(struct report) <= PIPE_BUF, "a pipe delivers it in one pie
 
 /*
  * A child that stopped in its own time would erase its progress line after the shell's next prompt.
- * A change of user would cancel the request, so that comes first.
  */
 static void end_with(pid_t parent)
 {
