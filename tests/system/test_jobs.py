@@ -38,6 +38,9 @@ SEALED = COMPAT / "sealed/segments.rec"
 STATISTICS = re.compile(
     r"recount: (\d+) parts cover (\d+) branches, and the merge replayed (\d+) of those\n"
 )
+FAILED_JOB = re.compile(
+    r"recount: the job for segment (\d+) failed, so the merge replays that itself\n"
+)
 
 SCRIPT = r"""
 if [ ! -e /kept ]; then
@@ -72,8 +75,8 @@ grep -rl CLASSIFIED-"MARKER" /out | sed 's/^/marked /'
 """
 
 
-def segments(path, *flags):
-    [summary] = jsonl("info", path, *flags)
+def segments(path, *flags, status=0):
+    [summary] = jsonl("info", path, *flags, status=status)
     return summary["segments"]
 
 
@@ -86,14 +89,19 @@ def make_parts(directory, command, path, *flags):
     return parts
 
 
-def compare(command, parallel_flags, status=0):
-    """Returns the output, how many parts were used, and the share that the merge replayed."""
+def compare_counting(command, parallel_flags, status=0):
+    """Returns the output, and the three numbers of --merge-statistics."""
     alone = recount(*command, status=status)
     merged = recount(*command, *parallel_flags, "--merge-statistics", status=status)
     assert merged.stdout == alone.stdout
     assert STATISTICS.sub("", merged.stderr) == alone.stderr
-    parts, branches, replayed = map(int, STATISTICS.search(merged.stderr).groups())
-    return alone.stdout, parts, replayed / max(branches, 1)
+    return alone.stdout, *map(int, STATISTICS.search(merged.stderr).groups())
+
+
+def compare(command, parallel_flags, status=0):
+    """Returns the output, how many parts were used, and the share that the merge replayed."""
+    output, parts, branches, replayed = compare_counting(command, parallel_flags, status)
+    return output, parts, replayed / max(branches, 1)
 
 
 @pytest.fixture(scope="module")
@@ -157,18 +165,55 @@ def test_faulty_recording_ends_as_in_one_pass(lab, status):
     assert compare(["replay", path], ["--jobs", 2], status)[1] > 0
 
 
-def test_merge_stands_in_for_jobs_that_fail(lab):
-    """The guest has no disk, so only the jobs need temporary files."""
-    kernel, path = build_bare_kernel("bare_spinner", lab.new_path("kernel")), lab.new_path("rec")
-    machine = ["--kernel", kernel, "--memory", "8M"]
+@pytest.fixture(scope="module")
+def diskless(module_lab):
+    """A recording for which only the jobs write temporary files, and its replay in one pass.
+
+    Its first segment is the merge's, and its last may be empty. At least three lie between them,
+    so one of two jobs must make a second part.
+    """
+    kernel = build_bare_kernel("bare_spinner", module_lab.new_path("kernel"))
+    machine, path = ["--kernel", kernel, "--memory", "8M"], module_lab.new_path("rec")
     with start("record", *machine, "--segment", "20ms", "-o", path) as session:
         session.expect(r"\.\.\.")
+        wait_until(lambda: len(segments(path, status=TRUNCATED)) >= 5)
         session.send_signal(signal.SIGINT)
         console = session.finish().stdout
+    alone = recount("replay", path)
+    assert alone.stdout == console
+    return path, alone
+
+
+def test_merge_stands_in_for_jobs_that_cannot_start(diskless):
+    path, alone = diskless
     outcome = recount("replay", path, "--jobs", 2, env=os.environ | {"TMPDIR": "/nonexistent"})
-    assert outcome.stdout == console
+    assert outcome.stdout == alone.stdout
     assert "cannot create a temporary file in /nonexistent" in outcome.stderr
     assert "the job for segment 1 failed" in outcome.stderr
+
+
+@pytest.mark.parametrize("mishap", ["signal=KILL", "error=ENOSPC"])
+def test_merge_stands_in_for_jobs_that_fail_in_their_second_part(diskless, lab, mishap):
+    """A small part takes four writes. strace counts those of each process, and outlives all."""
+    path, alone = diskless
+    temporary = lab.new_path("tmp")
+    temporary.mkdir()
+    tracer = ["strace", "-f", "-o", lab.new_path("calls"), "-E", f"TMPDIR={temporary}"]
+    tracer += ["-e", "trace=pwrite64", "-e", f"inject=pwrite64:{mishap}:when=7"]
+    merged = recount("replay", path, "--jobs", 2, "--merge-statistics", under=tracer)
+    assert merged.stdout == alone.stdout
+
+    failed = FAILED_JOB.findall(merged.stderr)
+    notes = FAILED_JOB.sub("", STATISTICS.sub("", merged.stderr))
+    notes, complaints = re.subn(r"recount: cannot write a temporary .*No space.*\n", "", notes)
+    assert notes == alone.stderr
+    assert bool(complaints) == ("ENOSPC" in mishap)
+
+    # Each failure follows a whole part. The first segment has neither, nor has an empty last one.
+    used = int(STATISTICS.search(merged.stderr)[1])
+    assert used >= len(failed) >= 1
+    assert len(segments(path)) - used - len(failed) in (1, 2)
+    assert not list(temporary.iterdir())
 
 
 def test_merge_says_so_if_the_process_that_runs_the_jobs_dies(lab):
@@ -276,6 +321,10 @@ class Run:
     def events(self):
         return [json.loads(line) for line in self.traced.splitlines()]
 
+    def pipe_filled(self):
+        """A position after the reboot, and before the boundary at which everything stands."""
+        return next(event["position"] for event in self.events() if event["kind"] == "pipe")
+
 
 def trace(lab, path, *flags):
     cache = lab.new_path("cache")
@@ -291,8 +340,7 @@ def wait_for_new_segment(path):
 
     def has_begun():
         time.sleep(0.5)
-        [summary] = jsonl("info", path, status=TRUNCATED)
-        return datetime.fromisoformat(summary["segments"][-1]["time"]) > now
+        return datetime.fromisoformat(segments(path, status=TRUNCATED)[-1]["time"]) > now
 
     wait_until(has_begun)
 
@@ -338,15 +386,30 @@ def test_trace_stores_the_same_flows_across_a_reboot_and_all_that_stands(run, la
     [
         ("strace REC --comm head", rb"read.*CLASSIFIED"),
         ("ltrace REC --comm head", rb"read.*CLASSIFIED"),
-        ("ps REC --history", rb"/tmp/empty"),
         ("export timeline REC -o -", rb"wrote to /out/blocked"),
     ],
-    ids=["strace", "ltrace", "ps", "timeline"],
+    ids=["strace", "ltrace", "timeline"],
 )
 def test_others_agree_across_all_that_stands(run, command, shown):
-    filled = next(event["position"] for event in run.events() if event["kind"] == "pipe")
     words = [run.path if word == "REC" else word for word in command.split()]
-    output, used, replayed = compare([*words, "--from", filled], ["--jobs", 2])
+    output, used, replayed = compare([*words, "--from", run.pipe_filled()], ["--jobs", 2])
     assert re.search(shown, output)
     assert used >= 1
     assert replayed < 1
+
+
+def test_merge_of_process_history_replays_nothing_after_its_first_segment(run):
+    """With one user, what `ps` reads at a hook does not depend on the past, so scouts know it."""
+
+    def parse(position):
+        branches, _, steps = position.partition("+")
+        return int(branches), int(steps or 0)
+
+    [summary] = jsonl("info", run.path)
+    starts = [parse(segment["position"]) for segment in summary["segments"]]
+    filled = run.pipe_filled()
+    first, _ = next(each for each in starts if each > parse(filled))
+    words = ["ps", run.path, "--history", "--from", filled]
+    output, _, covered, replayed = compare_counting(words, ["--jobs", 2])
+    assert b"/tmp/empty" in output
+    assert (covered, replayed) == (summary["branches"] - first, 0)
