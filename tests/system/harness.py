@@ -58,10 +58,18 @@ ENGINE_OF_COMMAND = {
 }
 
 
-def engine_flags(engine):
+def new_seed():
+    return random.randrange(1, 1 << 32)
+
+
+# Each seed has a store of flows of its own, and tests reuse and compare those.
+SEED_OF_COMMAND = {"trace": new_seed()}
+
+
+def engine_flags(engine, seed=None):
     """A mixed engine changes between the two at random."""
     if engine == "mixed":
-        return ["--engine", "kvm", "--switch-engines", str(random.randrange(1, 1 << 32))]
+        return ["--engine", "kvm", "--switch-engines", str(seed or new_seed())]
     return [] if engine == "auto" else ["--engine", engine]
 
 
@@ -69,7 +77,7 @@ def with_engine(arguments):
     """Adds the engine that RECOUNT_ENGINES asks for, unless the test has chosen one."""
     words = list(map(str, arguments))
     if words and words[0] in ENGINE_OF_COMMAND and "--engine" not in words:
-        words[1:1] = engine_flags(ENGINE_OF_COMMAND[words[0]])
+        words[1:1] = engine_flags(ENGINE_OF_COMMAND[words[0]], SEED_OF_COMMAND.get(words[0]))
     return words
 
 
