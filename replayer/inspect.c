@@ -107,7 +107,7 @@ static void note_translations(const struct replay *replay, struct place place)
 {
     gpa_t frames[GUEST_PAGE_SIZE / sizeof(gpa_t)] = {0};
     for (size_t i = 0; i < TRANSLATED_PAGES; i++) {
-        frames[i] = look_up_frame(replay, place.space, place.page + i * GUEST_PAGE_SIZE);
+        frames[i] = look_up_frame(replay, place.space, place.start + i * GUEST_PAGE_SIZE);
     }
     scout_note_page(replay->scout, place, (const uint8_t *)frames);
 }
@@ -134,10 +134,10 @@ bool replay_translate(const struct replay *replay, uint64_t cr3, gva_t address, 
 
 const uint8_t *replay_peek(const struct replay *replay, uint64_t cr3, gva_t address)
 {
-    struct place place = {PLACE_VIRTUAL, cr3, page_start(address)};
+    struct place place = {PLACE_VIRTUAL, cr3, address};
     const uint8_t *page;
     if (!replay->stop || !merge_recall(replay, place, &page)) {
-        page = cpu_peek(machine_cpu(replay->machine), cr3, place.page);
+        page = cpu_peek(machine_cpu(replay->machine), cr3, page_start(address));
     }
     if (replay->scout) {
         scout_note_page(replay->scout, place, page);
@@ -150,11 +150,12 @@ bool replay_read_virtual(const struct replay *replay, uint64_t cr3, gva_t addres
 {
     for (size_t done = 0, part; done < size; done += part) {
         part = min_u64(size - done, page_remaining(address + done));
-        const uint8_t *bytes = replay_peek(replay, cr3, address + done);
-        if (!bytes) {
+        /* All of the page, since a merge often wants what lies near its scout's reads. */
+        const uint8_t *page = replay_peek(replay, cr3, page_start(address + done));
+        if (!page) {
             return false;
         }
-        memcpy((uint8_t *)data + done, bytes, part);
+        memcpy((uint8_t *)data + done, page + page_offset(address + done), part);
     }
     return true;
 }

@@ -152,5 +152,8 @@ bool replay_read_virtual(const struct replay *replay, uint64_t cr3, gva_t addres
                          size_t size);
 bool replay_translate(const struct replay *replay, uint64_t cr3, gva_t address, gpa_t *physical);
 
-/* The bytes from `address` to the end of its page, or NULL. Valid until the replay moves. */
+/*
+ * The bytes from `address` to the end of its page, or NULL. Valid until the replay moves. A scout
+ * keeps those and none before them.
+ */
 const uint8_t *replay_peek(const struct replay *replay, uint64_t cr3, gva_t address);

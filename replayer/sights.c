@@ -53,19 +53,19 @@ void sights_next_stop(struct sights *sights)
     sights->stop++;
 }
 
-static bool is_same_place(struct place a, struct place b)
+static bool is_same_page(struct place a, struct place b)
 {
-    return a.page == b.page && a.space == b.space && a.kind == b.kind;
+    return page_start(a.start) == page_start(b.start) && a.space == b.space && a.kind == b.kind;
 }
 
-/* The slot that has the place, or else the one of its set that was used longest ago. */
+/* The slot that has the place's page, or else the one of its set that was used longest ago. */
 static size_t find_slot(const struct sights *sights, struct place place)
 {
-    uint64_t hash = ((place.space + place.kind) * GOLDEN_RATIO_64 + place.page / GUEST_PAGE_SIZE);
+    uint64_t hash = ((place.space + place.kind) * GOLDEN_RATIO_64 + place.start / GUEST_PAGE_SIZE);
     size_t first = (hash * GOLDEN_RATIO_64 >> (64 - SET_BITS)) * WAYS;
     size_t oldest = first;
     for (size_t i = first; i < first + WAYS; i++) {
-        if (is_same_place(sights->slots[i].place, place)) {
+        if (is_same_page(sights->slots[i].place, place)) {
             return i;
         }
         oldest = sights->slots[i].seen_at < sights->slots[oldest].seen_at ? i : oldest;
@@ -83,12 +83,22 @@ static bool lines_differ(const uint8_t *a, const uint8_t *b)
     return difference[0] | difference[1];
 }
 
-static void record_lines(uint8_t *known, const uint8_t *page, struct buffer *items)
+static uint64_t find_changed_lines(const uint8_t *known, const uint8_t *page, size_t start)
 {
+    /* Most pages are as they were, and the C library has wider vectors to tell that. */
+    if (memcmp(known + start, page + start, GUEST_PAGE_SIZE - start) == 0) {
+        return 0;
+    }
     uint64_t lines = 0;
-    for (size_t i = 0; i < LINES_PER_PAGE; i++) {
+    for (size_t i = start / LINE_SIZE; i < LINES_PER_PAGE; i++) {
         lines |= (uint64_t)lines_differ(known + i * LINE_SIZE, page + i * LINE_SIZE) << i;
     }
+    return lines;
+}
+
+static void record_lines(uint8_t *known, const uint8_t *page, size_t start, struct buffer *items)
+{
+    uint64_t lines = find_changed_lines(known, page, start);
     buffer_append(items, &lines, sizeof(lines));
     for (; lines; lines &= lines - 1) {
         size_t offset = (size_t)__builtin_ctzll(lines) * LINE_SIZE;
@@ -102,10 +112,11 @@ void sights_record(struct sights *sights, struct place place, const uint8_t *pag
 {
     uint16_t index = find_slot(sights, place);
     struct slot *slot = &sights->slots[index];
-    if (slot->seen_at == sights->stop) {
+    bool has_page = is_same_page(slot->place, place);
+    if (slot->seen_at == sights->stop && (!has_page || slot->place.start <= place.start)) {
         return;
     }
-    bool is_new = !is_same_place(slot->place, place);
+    bool is_new = !has_page || slot->place.start != place.start;
     *slot = (struct slot){place, sights->stop, page != NULL};
     const uint8_t head[] = {ITEM_SIGHT, (uint8_t)index, index >> 8,
                             (is_new ? IS_NEW_PLACE : 0) | (page ? IS_THERE : 0)};
@@ -114,7 +125,7 @@ void sights_record(struct sights *sights, struct place place, const uint8_t *pag
         buffer_append(items, &place, sizeof(place));
     }
     if (page) {
-        record_lines(sights->pages[index], page, items);
+        record_lines(sights->pages[index], page, page_offset(place.start), items);
     }
 }
 
@@ -126,7 +137,7 @@ void sights_apply(struct sights *sights, struct cursor *item)
     if (flags & IS_NEW_PLACE) {
         slot->place.kind = cursor_u64(item);
         slot->place.space = cursor_u64(item);
-        slot->place.page = cursor_u64(item);
+        slot->place.start = cursor_u64(item);
     }
     slot->seen_at = sights->stop;
     slot->is_there = flags & IS_THERE;
@@ -144,5 +155,6 @@ bool sights_find(const struct sights *sights, struct place place, const uint8_t 
     size_t index = find_slot(sights, place);
     const struct slot *slot = &sights->slots[index];
     *page = slot->is_there ? sights->pages[index] : NULL;
-    return slot->seen_at == sights->stop && is_same_place(slot->place, place);
+    return slot->seen_at == sights->stop && is_same_page(slot->place, place) &&
+           slot->place.start <= place.start;
 }

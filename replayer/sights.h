@@ -22,10 +22,11 @@ enum place_kind {
     PLACE_TRANSLATIONS,
 };
 
+/* A page, or its end. */
 struct place {
     uint64_t kind;
     uint64_t space;
-    uint64_t page; /* its first byte's address */
+    uint64_t start; /* the address of the first byte that counts */
 };
 
 struct sights *sights_create(void);
@@ -36,7 +37,7 @@ void sights_next_stop(struct sights *sights);
 
 /*
  * Appends an ITEM_SIGHT for a page, or for NULL, which says that there is none. It appends nothing
- * if the page has been seen at this stop, or if too many have.
+ * if the place has been seen at this stop, or if too many have.
  */
 void sights_record(struct sights *sights, struct place place, const uint8_t *page,
                    struct buffer *items);
@@ -44,5 +45,5 @@ void sights_record(struct sights *sights, struct place place, const uint8_t *pag
 /* Takes the fields of an ITEM_SIGHT. */
 void sights_apply(struct sights *sights, struct cursor *item);
 
-/* Whether the page was seen at this stop. */
+/* Whether all of the place was seen at this stop. What its page holds before it may be stale. */
 bool sights_find(const struct sights *sights, struct place place, const uint8_t **page);

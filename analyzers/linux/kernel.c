@@ -26,7 +26,8 @@
 /* The pages that have been looked up since kernel_begin_reading(), by page number. */
 struct known_pages {
     bool is_in_use;
-    uint64_t valid; /* a bit for each */
+    gva_t stack_pointer; /* or 0 */
+    uint64_t valid;      /* a bit for each */
     gva_t addresses[KNOWN_PAGE_COUNT];
     const uint8_t *bytes[KNOWN_PAGE_COUNT];
 };
@@ -250,32 +251,42 @@ void kernel_begin_reading(struct kernel *kernel)
 void kernel_end_reading(struct kernel *kernel)
 {
     kernel->pages->is_in_use = false;
+    kernel->pages->stack_pointer = 0;
     kernel->pages->valid = 0;
+}
+
+void kernel_spare_dead_stack(struct kernel *kernel, gva_t stack_pointer)
+{
+    kernel->pages->stack_pointer = stack_pointer;
 }
 
 /* NULL unless the `size` bytes lie in one page of RAM. */
 static inline const uint8_t *peek(const struct kernel *kernel, gva_t address, size_t size)
 {
     struct known_pages *pages = kernel->pages;
-    gva_t page = page_start(address);
-    unsigned slot = page / GUEST_PAGE_SIZE % KNOWN_PAGE_COUNT;
-    if (!(pages->valid & BIT(slot)) || pages->addresses[slot] != page) {
-        pages->addresses[slot] = page;
-        pages->bytes[slot] = replay_peek(kernel->replay, kernel->page_table, page);
+    gva_t stack = pages->stack_pointer;
+    gva_t start = address - stack < page_remaining(stack) ? stack : page_start(address);
+    unsigned slot = start / GUEST_PAGE_SIZE % KNOWN_PAGE_COUNT;
+    if (!(pages->valid & BIT(slot)) || pages->addresses[slot] != start) {
+        pages->addresses[slot] = start;
+        pages->bytes[slot] = replay_peek(kernel->replay, kernel->page_table, start);
         pages->valid |= pages->is_in_use ? BIT(slot) : 0;
     }
     const uint8_t *bytes = pages->bytes[slot];
-    return bytes && size <= page_remaining(address) ? bytes + (address - page) : NULL;
+    return bytes && size <= page_remaining(address) ? bytes + (address - start) : NULL;
 }
 
 bool kernel_try_read(const struct kernel *kernel, gva_t address, void *data, size_t size)
 {
-    const uint8_t *bytes = size > 0 ? peek(kernel, address, size) : NULL;
-    if (bytes) {
-        memcpy(data, bytes, size);
-        return true;
+    for (size_t done = 0, part; done < size; done += part) {
+        part = min_u64(size - done, page_remaining(address + done));
+        const uint8_t *bytes = peek(kernel, address + done, part);
+        if (!bytes) {
+            return false;
+        }
+        memcpy((uint8_t *)data + done, bytes, part);
     }
-    return replay_read_virtual(kernel->replay, kernel->page_table, address, data, size);
+    return true;
 }
 
 void kernel_read(const struct kernel *kernel, gva_t address, void *data, size_t size)

@@ -40,6 +40,12 @@ uint64_t kernel_damage_count(const struct kernel *kernel);
 void kernel_begin_reading(struct kernel *kernel);
 void kernel_end_reading(struct kernel *kernel);
 
+/*
+ * Until kernel_end_reading(), reads of the stack leave out what lies below its pointer, unless they
+ * ask for that. It changes with every call, and would be half of what a scout keeps.
+ */
+void kernel_spare_dead_stack(struct kernel *kernel, gva_t stack_pointer);
+
 /* For callers that deal with a failure themselves: it is not reported. */
 bool kernel_try_read(const struct kernel *kernel, gva_t address, void *data, size_t size);
 

@@ -75,6 +75,7 @@ static void on_entry(void *context)
     const uint64_t *gpr = registers.gpr;
     struct kernel *kernel = probe->probes->kernel;
     kernel_begin_reading(kernel);
+    kernel_spare_dead_stack(kernel, gpr[RSP]);
     struct kernel_call call = {
         .task = kernel_current_task(kernel, &registers),
         .arguments = {gpr[RDI], gpr[RSI], gpr[RDX], gpr[RCX], gpr[R8], gpr[R9]},

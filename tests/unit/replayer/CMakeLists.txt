@@ -12,6 +12,7 @@ target_compile_definitions(straight_run PUBLIC
 recount_unit_test(test_seek SOURCES test_seek.c LIBRARIES straight_run)
 recount_unit_test(test_cache SOURCES test_cache.c LIBRARIES straight_run)
 recount_unit_test(test_boundaries SOURCES test_boundaries.c LIBRARIES straight_run)
+recount_unit_test(test_sights SOURCES test_sights.c LIBRARIES straight_run)
 recount_unit_test(test_forged_parts SOURCES test_forged_parts.c LIBRARIES straight_run)
 
 recount_unit_test(test_parts

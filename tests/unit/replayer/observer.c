@@ -1,8 +1,10 @@
 #include "observer.h"
 
 #include <inttypes.h>
+#include <xxhash.h>
 
 #define SHORT_DELAY 8
+#define USUAL_TAIL_SIZE 8
 
 static void have_whim(struct observer *observer, bool may_change_audit);
 
@@ -29,6 +31,18 @@ static void note_content(struct observer *observer, gpa_t address)
     buffer_append_format(&observer->diary, ", %" PRIx64 " has %" PRIx64, address, sum);
 }
 
+/* Reads the last bytes of the stack's page. */
+static void note_tail(struct observer *observer, size_t size)
+{
+    struct guest_registers registers;
+    replay_get_registers(observer->replay, &registers);
+    gva_t end = page_start(registers.gpr[RSP]) + GUEST_PAGE_SIZE;
+    const uint8_t *bytes = replay_peek(observer->replay, registers.cr3, end - size);
+    if (bytes) {
+        buffer_append_format(&observer->diary, ", tail %" PRIx64, XXH3_64bits(bytes, size));
+    }
+}
+
 static void note(struct observer *observer, const char *event, bool may_change_audit)
 {
     struct guest_registers registers;
@@ -40,6 +54,7 @@ static void note(struct observer *observer, const char *event, bool may_change_a
     if (is_mapped) {
         note_content(observer, physical);
     }
+    note_tail(observer, USUAL_TAIL_SIZE);
     if (observer->events_per_whim && roll(observer, observer->events_per_whim) == 0) {
         have_whim(observer, may_change_audit);
     }
@@ -120,6 +135,7 @@ static void have_whim(struct observer *observer, bool may_change_audit)
         hook_mark_frame(replay, observer->habitat->frames[place], roll(observer, 2));
         break;
     case 2:
+        note_tail(observer, 1 + place * GUEST_PAGE_SIZE / OBSERVER_PLACES);
         note_content(observer, observer->habitat->frames[place]);
         break;
     case 3:
